@@ -352,7 +352,7 @@ def test_wrappers_are_not_bypassed():
 
 def test_ctrl_c_stops_long_work_and_a_bar_shows(monkeypatch, capsys):
     jxr.evaluate(Clock(), echo, episodes=64)
-    monkeypatch.setattr(runner, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr("jaxrobust.progress._QUIET_SECONDS", 0)
     threads = threading.active_count()
     timer = threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT))
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)

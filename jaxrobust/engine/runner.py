@@ -10,13 +10,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from jaxrobust.engine.job import Job, Outcomes, Worker, cut_up, devices
+from jaxrobust.progress import episode_bar
 
-_QUIET_SECONDS = 3.0  # Before the progress bar appears.
 _MANY_JOBS_A_SEAT = 4
-_BAR_STYLE = {"unit": " episodes", "unit_scale": True, "leave": False, "mininterval": 0.5}
 
 
 class Block(NamedTuple):
@@ -42,7 +40,7 @@ def run_blocks(
     seats, x64 = _seats(), jax.config.values["jax_enable_x64"]
     free, pending = collections.deque(seats), collections.deque[Future[Block]]()
     stop, lock = threading.Event(), threading.Lock()
-    bar = tqdm(total=total, initial=done, delay=_QUIET_SECONDS, disable=not progress, **_BAR_STYLE)
+    bar = episode_bar(progress, total, done)
 
     def report(episodes: int) -> None:
         with lock:

@@ -8,7 +8,6 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
-from tqdm import tqdm
 
 from jaxrobust.cli import say, start_jax
 from jaxrobust.cli.eval_robustness import figures, tables, tracking
@@ -24,6 +23,7 @@ from jaxrobust.cli.outputs import slug
 from jaxrobust.engine import runner
 from jaxrobust.engine.job import Outcomes
 from jaxrobust.errors import InputError
+from jaxrobust.progress import episode_bar
 from jaxrobust.results.files import write_csv
 
 _MOST_PLOTTED = 24  # Conditions.
@@ -99,8 +99,7 @@ def _follow_steps(
         tables.ResultsFile(folder / tables.RESULTS, conditions, counts),
     )
     parts: list[list[Outcomes]] = [[] for _ in conditions]
-    total = len(conditions) * options.episodes
-    with tqdm(total=total, unit=" episodes", delay=2, leave=False, disable=None) as progress:
+    with episode_bar(True, len(conditions) * options.episodes) as progress:
         for steps in all_steps(conditions, counts):
             if options.save_result:
                 results.add(steps)

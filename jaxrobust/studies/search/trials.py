@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from tqdm import tqdm
 
 from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.engine.episode import Ending
 from jaxrobust.engine.job import Outcomes
 from jaxrobust.errors import InputError, unknown
 from jaxrobust.policies.policy import as_policy
+from jaxrobust.progress import episode_bar
 from jaxrobust.studies.cases import Cases
 from jaxrobust.studies.plan import Plan, World
 from jaxrobust.studies.setup import Setup
@@ -30,7 +30,7 @@ class Trials:
         self.spent, self.measured = 0, list[str]()
 
     def __enter__(self) -> Self:
-        self._bar = tqdm(unit=" episodes", unit_scale=True, leave=False, delay=3, disable=not self.progress)
+        self._bar = episode_bar(self.progress)
         return self
 
     def __exit__(self, *_: object) -> None:
