@@ -66,11 +66,11 @@ class Entry:
             raise self.error(error) from None
 
     @contextlib.contextmanager
-    def blamed_by_name(self) -> Iterator[None]:
+    def blamed_by_name(self, *blameless: type[InputError]) -> Iterator[None]:
         """The library's messages open with the faulty key or quote it, which often tells the line."""
         try:
             yield
-        except PlacedError:
+        except (PlacedError, *blameless):
             raise
         except InputError as error:
             names = re.findall(r"^\w+|\w+(?=: )|(?<=')[\w.]+(?=')", str(error).partition(". ")[0])

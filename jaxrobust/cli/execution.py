@@ -15,6 +15,7 @@ from jaxrobust.cli.entries import Entry
 from jaxrobust.cli.study_file import Study, StudyFile
 from jaxrobust.engine import cluster
 from jaxrobust.errors import InputError
+from jaxrobust.results.files import FolderTakenError
 from jaxrobust.results.report import Verdict, write_report
 from jaxrobust.results.result import Report
 
@@ -34,9 +35,9 @@ def execute(root: Entry, name: str, options: argparse.Namespace) -> int:
             return 0
         try:
             data = execution.run(options.out, name, resume=True)
-        except InputError as error:
+        except FolderTakenError:
             # An unfinished folder under ./runs may date from before the policy's code or weights changed.
-            if options.out or "another folder" not in str(error):
+            if options.out:
                 raise
             data = execution.run(None, name, resume=False)
     if options.json and cluster.leads():

@@ -13,6 +13,7 @@ from jaxrobust.cli.outputs import slug
 from jaxrobust.cli.requirements import Requirement
 from jaxrobust.envs.registry import resolve
 from jaxrobust.errors import unknown, whole_number
+from jaxrobust.results.files import FolderTakenError
 from jaxrobust.results.result import Report
 from jaxrobust.studies.plan import only_checking
 
@@ -94,7 +95,7 @@ class Study:
     def run(self, arguments: dict[str, Any], **offered: Any) -> Report:
         """Call the function, with those of the `offered` arguments that it takes."""
         taken = {key: value for key, value in offered.items() if key in _parameters(self.function)}
-        with self.entry.blamed_by_name():
+        with self.entry.blamed_by_name(FolderTakenError):
             return self.function(**arguments, **taken)
 
     def check(self, arguments: dict[str, Any]) -> None:

@@ -28,6 +28,10 @@ _REMEDY = "Choose another folder, or pass overwrite=True."
 Contents = tuple[str, dict[str, Any], Tables, dict[str, np.ndarray]]
 
 
+class FolderTakenError(InputError):
+    """A folder holds other work than the one that was to be saved or resumed there."""
+
+
 class Writable(Protocol):
     def write(self, path: Path) -> None: ...
 
@@ -62,9 +66,9 @@ def write(folder: Path, contents: Contents, overwrite: bool, replay: Writable | 
         manifest, earlier = _manifest_of(contents, replay), _manifest(folder)
         if not overwrite:
             if earlier and earlier["digest"] != manifest["digest"]:
-                raise InputError(f"{folder} holds a different result. {_REMEDY}")
+                raise FolderTakenError(f"{folder} holds a different result. {_REMEDY}")
             if not earlier and (folder / JOURNAL).exists():
-                raise InputError(f"{folder} holds an unfinished study. {_REMEDY}")
+                raise FolderTakenError(f"{folder} holds an unfinished study. {_REMEDY}")
             check_room(folder, manifest, _REMEDY)
         put(folder, contents, replay)
 
@@ -164,7 +168,7 @@ def check_room(folder: Path, manifest: Mapping[str, Any], remedy: str) -> None:
     earlier = _manifest(folder)
     for name in _files(manifest):
         if (folder / name).exists() and not (earlier and name in _files(earlier)):
-            raise InputError(f"{folder / name} exists and is not part of a result. {remedy}")
+            raise FolderTakenError(f"{folder / name} exists and is not part of a result. {remedy}")
 
 
 def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:

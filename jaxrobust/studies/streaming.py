@@ -105,7 +105,7 @@ def _resume(folder: Path, settings: Mapping[str, Any], jobs: Sequence[Job]) -> l
         raise InputError(f"This process does not find the study in {folder}. All must share that folder.")
     _check_same(folder, journal["settings"], settings)
     if (began := _platform(journal["settings"])) != _platform(settings):
-        raise InputError(
+        raise files.FolderTakenError(
             f"The study in {folder} began with {began}, which may round otherwise than "
             f"{_platform(settings)}. Finish it there, or choose another folder."
         )
@@ -132,7 +132,7 @@ def _check_same(folder: Path, theirs: Mapping[str, Any], ours: Mapping[str, Any]
         cause = f"a study that ran with {_platform(theirs)}"
     else:
         cause = "another study, whose policy, environment, starts or measures differ"
-    raise InputError(f"{folder} holds {cause}. Choose another folder.")
+    raise files.FolderTakenError(f"{folder} holds {cause}. Choose another folder.")
 
 
 def _fill(folder: Path, parts: Sequence[Parts], progress: bool) -> None:
