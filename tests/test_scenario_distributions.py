@@ -144,3 +144,15 @@ def test_designs_stratify_and_each_point_is_uniform(method, n):
     peer = {"sobol": stats.qmc.Sobol, "latin": stats.qmc.LatinHypercube}[method]
     theirs = np.mean([stats.qmc.discrepancy(peer(3, rng=seed).random(n)) for seed in range(40)])
     assert np.mean([stats.qmc.discrepancy(p) for p in points[:40]]) == pytest.approx(theirs, rel=0.15)
+
+
+@pytest.mark.parametrize("n", [3, 5000])
+def test_latin_axes_are_paired_at_random(n):
+    """Under a random pairing, the correlation of n ranks has mean 0 and variance 1 / (n − 1)."""
+    keys = jax.random.split(KEY, 1000)
+    points = np.asarray(jax.vmap(lambda key: CUBE.sample(key, n, "latin")["u"])(keys), float)
+    ranks = np.floor(points * n) - (n - 1) / 2
+    episodes = np.arange(n) - (n - 1) / 2
+    for other in (ranks[..., 1], episodes):
+        scaled = (ranks[..., 0] * other).mean(1) / episodes.var() * np.sqrt(n - 1)
+        assert abs(scaled.mean()) < 0.1 and scaled.var() == pytest.approx(1, abs=0.15)

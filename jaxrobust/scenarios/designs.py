@@ -4,12 +4,13 @@ import functools
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxrobust.draws import Draws
 from jaxrobust.scenarios.quantiles import Unit, high_word
 
 METHODS = ("random", "sobol", "latin")
+_SWAPS = 32  # Two points meet the same swaps, and so stay related, with a chance of 2⁻³².
 
 
 def coordinate(method: str, root: Array, episodes: Array, axis: Array, dimensions: int) -> Unit:
@@ -19,7 +20,7 @@ def coordinate(method: str, root: Array, episodes: Array, axis: Array, dimension
         directions = jnp.asarray(_directions(dimensions, (len(episodes) - 1).bit_length()))
         coarse = _sobol(episodes, directions[:, axis], Draws(root, 0).bits("scenario scramble", (4, 2)))
     elif method == "latin":
-        coarse = _latin(jnp.argsort(Draws(root, episodes).bits("scenario order")), coarse)
+        coarse = _latin(_shuffled(episodes, Draws(root, 0).bits("scenario order", (_SWAPS, 3))), coarse)
     return Unit.of_words(coarse, Draws(root, episodes).bits("scenario fine"))
 
 
@@ -35,10 +36,22 @@ def _sobol(episodes: Array, directions: Array, scramble: Array) -> Array:
     return _mirror(mirrored)
 
 
-def _latin(order: Array, jitter: Array) -> Array:
-    """(order + jitter) / n in 32-bit fixed point: one point in each of n equal strata."""
-    whole, fraction = (np.uint32(word) for word in divmod((2**64 - 1) // len(order), 2**32))
-    stratum = order.astype(jnp.uint32)
+def _shuffled(places: Array, secrets: Array) -> Array:
+    """0 to n − 1 in a random order, by the swap-or-not shuffle. A sort takes 30 times as long."""
+    count = np.uint32(len(places))
+
+    def swap(places: Array, secret: Array) -> tuple[Array, None]:
+        total, factor, shift = high_word(secret[0], count), secret[1], secret[2]
+        partners = jnp.where(places > total, total + count, total) - places
+        swaps = (jnp.maximum(places, partners) * factor + shift) >> 31  # Both of a pair get the same bit.
+        return jnp.where(swaps, partners, places), None
+
+    return lax.scan(swap, places, secrets)[0]
+
+
+def _latin(stratum: Array, jitter: Array) -> Array:
+    """(stratum + jitter) / n in 32-bit fixed point: one point in each of n equal strata."""
+    whole, fraction = (np.uint32(word) for word in divmod((2**64 - 1) // len(stratum), 2**32))
     return stratum * whole + high_word(stratum, fraction) + high_word(jitter, whole)
 
 

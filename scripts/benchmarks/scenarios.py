@@ -33,6 +33,7 @@ def scenario_sampling() -> None:
     scenario, key = jxr.Scenario(FIVE_KEYS), jax.random.key(0)
     timing = ours(lambda: scenario.sample(key, DRAWS))
     ours(lambda: scenario.sample(key, DRAWS, "sobol"), name="jaxrobust, Sobol")
+    ours(lambda: scenario.sample(key, DRAWS, "latin"), name="jaxrobust, Latin hypercube")
     from humalab.scenarios import Scenario
 
     original = Scenario()
