@@ -20,8 +20,9 @@ OUT = Path("runs/train_sme")
 COMPLEXITIES = (1, 3, 10)
 SEEDS = 3
 
-# An action's score is paid at once, so little discounting is needed.
-SHARED = {"gamma": 0.5, "normalize_observations": True}
+# An action's score is paid at once, so little discounting is needed. Observations are not normalised: the
+# bank's channel is always 0 here, and dividing by its deviation would magnify any noise on it 10,000 times.
+SHARED = {"gamma": 0.5}
 ON_POLICY = {"total_timesteps": 307_200, "eval_freq": 30_720, "num_envs": 64, "num_steps": 32}
 OFF_POLICY = {"total_timesteps": 40_000, "eval_freq": 4_000, "num_envs": 8, "learning_rate": 2e-3}
 REPLAY = {"batch_size": 128, "buffer_size": 40_000, "fill_buffer": 1_000, "polyak": 0.98}

@@ -77,6 +77,11 @@ def test_the_sme_agents_are_near_the_optimum(algorithm):
     env, _ = jxr.saved_environment(ENVS / "sme" / algorithm).make()
     result = jxr.probe(env, jxr.load_policy(ENVS / "sme" / algorithm, env), probes=400)
     assert result.summary["mean_score"]["within"] > 0.8
+    # A channel that was constant in training must not be magnified.
+    noisy = jxr.evaluate(
+        env, jxr.load_policy(ENVS / "sme" / algorithm), jxr.ObservationNoise(0.02), episodes=8
+    )
+    assert noisy.summary["mean_return"].min() > 80
 
 
 def test_the_agent_trained_under_a_scenario_is_more_robust_than_its_twin():
