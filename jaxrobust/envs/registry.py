@@ -95,7 +95,11 @@ def _interop() -> Any:
 
 def _changed(params: Any, values: Mapping[str, Any]) -> Any:
     for name, value in values.items():
-        if np.asarray(value).dtype.kind not in "biuf" or np.isnan(value).any():
+        try:
+            numeric = np.asarray(value).dtype.kind in "biuf" and not np.isnan(value).any()
+        except ValueError:  # Lists of unequal lengths.
+            numeric = False
+        if not numeric:
             raise InputError(f"The parameter {name!r} must be a number, not {value!r:.60}.")
     check_exact(params, values, "parameter")
     with jax.ensure_compile_time_eval():

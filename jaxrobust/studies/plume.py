@@ -106,7 +106,7 @@ def _factors(name: str, values: Any) -> list[float]:
 
 def _pairs(multipliers: Any) -> list[tuple[float, ...]]:
     items = _listed("multipliers", multipliers)
-    if not any(np.ndim(item) for item in items):
+    if not any(np.asarray(item, object).ndim for item in items):
         items = _listed("multipliers", itertools.product(items, repeat=2))
     pairs = [tuple(_factors("multipliers", item)) for item in items]
     if any(len(pair) != 2 for pair in pairs):
