@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
-from jaxrobust import make
+from jaxrobust import load_policy, make
 from jaxrobust.errors import InputError
-from jaxrobust.policies.sb3 import archive, load_policy
+from jaxrobust.policies.sb3 import archive
 from jaxrobust.policies.sb3.pickles import to_array, unpickle
 
 AGENTS = [
@@ -57,7 +57,7 @@ def test_sme_agent_acts_in_the_shape_of_the_environment(shared):
 
 def test_loading_imports_nothing_that_the_files_name(shared):
     script = (
-        "import sys; from jaxrobust.policies.sb3 import load_policy; load_policy(sys.argv[1]);"
+        "import sys; from jaxrobust import load_policy; load_policy(sys.argv[1]);"
         "assert not {'torch', 'gym', 'stable_baselines3'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, shared / "agents/ppo-Acrobot-v1"], check=True)

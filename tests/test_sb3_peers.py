@@ -10,14 +10,17 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from gymnax.environments import spaces as gymnax_spaces
 from scipy.stats import ks_2samp
 
+import jaxrobust as jxr
+from jaxrobust import load_policy
 from jaxrobust.errors import InputError
-from jaxrobust.policies.sb3 import load_policy
 from jaxrobust.policies.sb3.network import ACTIVATIONS
 
 sb3 = pytest.importorskip("stable_baselines3")
 contrib = pytest.importorskip("sb3_contrib")
 torch = pytest.importorskip("torch")
 vec_env = pytest.importorskip("stable_baselines3.common.vec_env")
+
+torch.set_num_threads(1)  # Its threads spin for minutes when other tests hold the cores.
 
 OFF_POLICY = ("DQN", "QRDQN", "SAC", "TQC", "TD3", "DDPG")
 STATE = Box(-3, 3, (3,))
@@ -34,10 +37,11 @@ class RandomEnv(gym.Env):
         observation_space.seed(0)
 
     def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
         return self.observation_space.sample(), {}
 
     def step(self, action):
-        return self.observation_space.sample(), 0.0, False, False, {}
+        return self.observation_space.sample(), self.np_random.normal(scale=10), False, False, {}
 
 
 class GymnaxSpaces:
@@ -152,7 +156,6 @@ def test_bandit_is_greedy_unless_sampling_is_asked_for(tmp_path):
     model.policy.action_net.weight.data.zero_()
     model.policy.action_net.bias.data = torch.tensor([0.4, 0.6]).log()
     greedy, sampled = (load_policy(saved(model, tmp_path), deterministic=flag) for flag in (True, False))
-    assert greedy.apply.deterministic and not sampled.apply.deterministic
     assert sample(greedy, np.zeros(3), 20_000).mean() == 1
     assert sample(sampled, np.zeros(3), 20_000).mean() == pytest.approx(0.6, abs=0.015)
     np.testing.assert_allclose(np.exp(greedy.logits(greedy.params, np.zeros(3))), [0.4, 0.6], rtol=1e-6)
@@ -189,6 +192,29 @@ def test_sampled_actions_have_the_same_distribution(algorithm, options, tmp_path
         assert ks_2samp(a, b, method="asymp").pvalue > 1e-4
 
 
+@pytest.mark.slow
+def test_gsde_keeps_one_exploration_matrix_for_an_episode_as_predict_does(tmp_path):
+    model = make("PPO", actions=Box(-2, 2, (1,)), sde=True, net_arch=[])
+    model.policy.action_net.weight.data.zero_()
+    model.policy.action_net.bias.data.zero_()
+    model.policy.log_std.data.fill_(-4)
+    model.policy.reset_noise()
+    assert model.predict(np.ones(3))[0] == model.predict(np.ones(3))[0] != 0
+    policy = load_policy(saved(model, tmp_path), "Pendulum-v1")
+    copy = load_policy(jxr.save_policy(policy, tmp_path / "copy", "Pendulum-v1"))
+    agents = {"zip": policy.sampled(), "copy": copy.sampled()}
+    result = jxr.evaluate("Pendulum-v1", agents, episodes=200, horizon=20, record=200)
+    matrices = []
+    for _, steps in result.trajectories.groupby(["policy", "episode"], observed=True):
+        # With no hidden layer, the action is the observation times the episode's matrix.
+        matrix, residual, *_ = np.linalg.lstsq(steps.filter(regex="^seen"), steps["action_0"].astype(float))
+        assert residual.sum() < 1e-10
+        matrices.append(matrix)
+    np.testing.assert_allclose(np.std(matrices, axis=0), np.exp(-4), rtol=0.2)
+    assert result.settings["actions"] == "sampled"
+    assert jxr.evaluate("Pendulum-v1", policy, episodes=2).settings["actions"] == "deterministic"
+
+
 @pytest.mark.parametrize(
     ("algorithm", "observations", "normalize"),
     [
@@ -223,6 +249,20 @@ def test_checkpoint_shows_whether_statistics_are_missing(algorithm, observations
     load_policy(saved(make(algorithm, observations).learn(10), tmp_path))
     with pytest.raises(InputError, match="trained with VecNormalize"):
         load_policy(saved(make(algorithm, observations, normalize={}).learn(10), tmp_path))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("algorithm", "sde"), [("DQN", False), ("TD3", False), ("SAC", True)])
+def test_the_optimiser_shows_normalisation_where_the_last_observation_does_not(algorithm, sde, tmp_path):
+    wide = Box(-30, 30, (3,))  # It holds every normalised observation too.
+    agent = functools.partial(make, algorithm, wide, sde=sde, net_arch=[64, 64])
+    load_policy(saved(agent().learn(400), tmp_path))
+    normalized = saved(agent(normalize={}).learn(400), tmp_path, "normalized")
+    # Loading it for more training forgets the last observation.
+    again = saved(getattr(sb3, algorithm).load(normalized, agent().env), tmp_path, "again")
+    for path in normalized, again:
+        with pytest.raises(InputError, match="trained with VecNormalize"):
+            load_policy(path)
 
 
 def test_multidiscrete_actions_take_the_form_of_the_environment(tmp_path):

@@ -40,13 +40,14 @@ def load_policy(
         raise InputError(f"deterministic must be True or False, not {deterministic!r}.")
     found = _find(path, checkpoint)
     if not holds_policy(found):
-        greedy = deterministic is not False
-        return sb3.load_policy(found, env, params=params, deterministic=greedy, normalization=normalization)
-    if normalization is not None:
+        policy: AnyPolicy = sb3.read_policy(found, env, params, normalization)
+    elif normalization is None:
+        policy = saved.read_policy(found, env, params, must_be_greedy=deterministic is True)
+    else:
         raise InputError(
             f"{found} holds its own normalisation. normalization= is for Stable-Baselines3 files."
         )
-    return saved.read_policy(found, env, params, deterministic)
+    return policy.sampled() if deterministic is False else policy
 
 
 def saved_environment(path: str | os.PathLike[str], checkpoint: int | None = None) -> SavedEnvironment:

@@ -52,6 +52,7 @@ class Policy(_Variants, struct.PyTreeNode):
 
     `logits(params, observation)` may expose the scores behind a discrete choice.
     `sample` may be a second `apply` that draws its actions, for `sampled()`.
+    With `keeps_key`, every step of an episode gets the same key.
     """
 
     apply: Callable[..., Any] = struct.field(pytree_node=False)
@@ -59,15 +60,16 @@ class Policy(_Variants, struct.PyTreeNode):
     logits: Callable[..., jax.Array] | None = struct.field(pytree_node=False, default=None)
     name: str | None = struct.field(pytree_node=False, default=None)
     sample: Callable[..., Any] | None = struct.field(pytree_node=False, default=None)
+    keeps_key: bool = struct.field(pytree_node=False, default=False)
 
     def __call__(self, observation: Any, key: jax.Array | None = None) -> Any:
         return self.apply(self.params, observation, jax.random.key(0) if key is None else key)
 
     def start(self, key: jax.Array) -> Any:
-        return None
+        return key if self.keeps_key else None
 
     def act(self, memory: Any, percept: Percept, key: jax.Array) -> tuple[Any, Any, dict[str, jax.Array]]:
-        return self(percept.observation, key), memory, {}
+        return self(percept.observation, memory if self.keeps_key else key), memory, {}
 
 
 class MemoryPolicy(_Variants, struct.PyTreeNode):

@@ -41,6 +41,7 @@ def save_policy(
         "env_name": env_name(env),
         "env": environment and environment._asdict(),
         "lanes": getattr(policy, "lanes", None),
+        "keeps_key": getattr(policy, "keeps_key", False),
         "x64": jax.config.values["jax_enable_x64"],
         "graphs": graphs,
     }
@@ -48,7 +49,7 @@ def save_policy(
     return path
 
 
-def read_policy(folder: Path, env: Any, params: Any, deterministic: bool | None) -> AnyPolicy:
+def read_policy(folder: Path, env: Any, params: Any, must_be_greedy: bool) -> AnyPolicy:
     with reading(folder, _KIND):
         manifest = files.read_manifest(folder)
         if manifest.get("x64") and not jax.config.values["jax_enable_x64"]:
@@ -58,12 +59,12 @@ def read_policy(folder: Path, env: Any, params: Any, deterministic: bool | None)
             graph.check(each)
         arrays = jax.tree.map(jnp.asarray, files.read_arrays(folder, manifest))
         name = folder.absolute().name if manifest["name"] is None else str(manifest["name"])
-        policy = _rebuilt(graphs, arrays, name, manifest["lanes"])
-        if deterministic and "key" in graphs["apply"]["inputs"]:
+        policy = _rebuilt(manifest, arrays, name)
+        if must_be_greedy and "key" in graphs["apply"]["inputs"]:
             raise InputError("It was saved with sampled actions only, so it cannot be deterministic.")
     if env is not None:
         _check_fit(policy, *resolve(env, params))
-    return policy.sampled() if deterministic is False else policy
+    return policy
 
 
 def read_environment(folder: Path) -> SavedEnvironment:
@@ -130,7 +131,7 @@ def _without_memory(
     record: Callable[..., Any], modes: Mapping[str, Any], percept: Percept, space: Any
 ) -> Any:
     def act(policy: Policy, observation: Any, key: jax.Array) -> Any:
-        return _checked(space, policy.act(None, percept._replace(observation=observation), key)[0])
+        return _checked(space, policy.act(key, percept._replace(observation=observation), key)[0])
 
     graphs = {name: record(act, policy, observation=percept.observation) for name, policy in modes.items()}
     if logits := modes["apply"].logits:
@@ -165,7 +166,9 @@ def _checked(space: Any, action: Any) -> Any:
     return action
 
 
-def _rebuilt(graphs: Mapping[str, graph.Graph], arrays: files.Arrays, name: str, lanes: Any) -> AnyPolicy:
+def _rebuilt(manifest: Mapping[str, Any], arrays: files.Arrays, name: str) -> AnyPolicy:
+    graphs, lanes = manifest["graphs"], manifest["lanes"]
+
     def function(role: str, inputs: Callable[..., dict[str, Any]]) -> Any:
         if role not in graphs:
             return None
@@ -182,7 +185,7 @@ def _rebuilt(graphs: Mapping[str, graph.Graph], arrays: files.Arrays, name: str,
 
     if "init" not in graphs:
         apply, logits, sample = (function(role, seeing) for role in ("apply", "logits", "sample"))
-        return Policy(apply, arrays, logits, name, sample)
+        return Policy(apply, arrays, logits, name, sample, bool(manifest.get("keeps_key")))
     apply, sample = (function(role, remembering) for role in ("apply", "sample"))
     lanes = lanes and whole_number("lanes", lanes)
     return MemoryPolicy(function("init", lambda key: {"key": key}), apply, arrays, name, lanes, sample)

@@ -18,25 +18,15 @@ from jaxrobust.policies.sb3.network import Actor
 from jaxrobust.policies.sb3.normalization import find_statistics, read_statistics, used_normalization
 from jaxrobust.policies.sb3.spaces import check_observations, fitted_action_shape
 
-__all__ = ["load_policy", "zoo_environment"]
-
 _KIND = "a Stable-Baselines3 checkpoint"
 
 
-def load_policy(
-    path: str | os.PathLike[str],
-    env: Any = None,
-    *,
-    params: Any = None,
-    deterministic: bool = True,
-    normalization: str | os.PathLike[str] | Literal[False] | None = None,
+def read_policy(
+    path: Path, env: Any, params: Any, normalization: str | os.PathLike[str] | Literal[False] | None
 ) -> Policy:
-    """A Stable-Baselines3 agent as a `Policy` that acts on raw observations as its `predict` does."""
-    if not isinstance(deterministic, bool):
-        raise InputError(f"deterministic must be True or False, not {deterministic!r}.")
-    file = as_path("path", path)
-    with reading(file, _KIND):
-        file = folders.find_checkpoint(file)
+    """The agent as a greedy `Policy` that acts on raw observations as its `predict` does."""
+    with reading(path, _KIND):
+        file = folders.find_checkpoint(path)
     config = folders.zoo_config(file)
     with reading(file, _KIND):
         checkpoint = read_checkpoint(file)
@@ -51,14 +41,14 @@ def load_policy(
     if env is not None:
         actor = _fitted(actor, *resolve(env, params))
     weights = {name: value for name, value in weights.items() if value is not None}
-    policy = Policy(
+    return Policy(
         dataclasses.replace(actor, sampling=None),
         jax.tree.map(lambda values: jnp.asarray(values, jnp.float32), weights),
         logits=actor.network if actor.space.kind == "Discrete" else None,
         name=file.stem,
         sample=actor if actor.sampling else None,
+        keeps_key=actor.sampling == "gsde",  # `predict` never draws a new exploration matrix.
     )
-    return policy if deterministic else policy.sampled()
 
 
 def zoo_environment(path: Path) -> str:

@@ -169,11 +169,12 @@ def _stack(tensors: Tensors, prefix: str) -> list[Params]:
 
 
 def _gsde_noise(checkpoint: Checkpoint, name: str, output: Params) -> Params:
+    """The deviation of each entry of the matrix that turns the last hidden layer into noise."""
     log_std = np.broadcast_to(checkpoint.tensors.take(name), output["weight"].shape)
     std = np.exp(log_std)
     if checkpoint.options.get("use_expln"):
         std = np.where(log_std > 0, np.log1p(np.abs(log_std)) + 1, std)
-    return {"variance": std**2}
+    return {"std": std}
 
 
 def _check_widths(network: Network, layers: list[Params], space: Space) -> None:

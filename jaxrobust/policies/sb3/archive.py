@@ -70,16 +70,19 @@ class Tensors:
         self._zip = ZipFile(io.BytesIO(payload))
         self._folder = self._zip.namelist()[0].partition("/")[0]
         self._bytes_read = 0
-        self._records: dict[str, Any] = unpickle(self._member("data.pkl"))
+        self.records: dict[str, Any] = unpickle(self._member("data.pkl"))
         if f"{self._folder}/byteorder" in self._zip.namelist() and self._member("byteorder") != b"little":
             raise InputError("Its weights were saved on a big-endian machine.")
 
     @property
     def names(self) -> list[str]:
-        return list(self._records.keys())
+        return list(self.records)
 
     def take(self, name: str) -> np.ndarray:
-        match self._records.pop(name):
+        return self.read(self.records.pop(name), name)
+
+    def read(self, record: Any, name: str) -> np.ndarray:
+        match record:
             case Record(
                 short_name="_rebuild_tensor_v2",
                 args=((_, Record(short_name=storage), str(key), *_), int(offset), shape, strides, *_),
@@ -104,6 +107,8 @@ class Tensors:
 class Checkpoint:
     data: dict[str, Any]  # The algorithm's attributes. One that JSON cannot hold is a pickle and its text.
     tensors: Tensors
+    path: Path
+    folder: str  # Inside the zip.
 
     @property
     def options(self) -> dict[str, Any]:
@@ -115,12 +120,21 @@ class Checkpoint:
         entry = self.data.get(name)
         return None if entry is None else unpickle(base64.b64decode(entry[":serialized:"]))
 
+    def optimizer(self) -> Tensors | None:
+        """The state of the optimiser that trained the actor, if it was saved."""
+        with ZipFile(self.path) as archive:
+            for name in (f"{self.folder}{part}.optimizer.pth" for part in ("actor", "policy")):
+                if name in archive.namelist():
+                    return Tensors(_extract(archive, name, MAX_WEIGHT_BYTES))
+        return None
+
 
 def read_checkpoint(path: Path) -> Checkpoint:
     with ZipFile(path) as archive:
         folder = _only_folder(archive.namelist())
         data = json.loads(_extract(archive, folder + "data", MAX_SETTINGS_BYTES))
-        return Checkpoint(data, Tensors(_extract(archive, folder + "policy.pth", MAX_WEIGHT_BYTES)))
+        tensors = Tensors(_extract(archive, folder + "policy.pth", MAX_WEIGHT_BYTES))
+    return Checkpoint(data, tensors, path, folder)
 
 
 def is_other_zip(path: Path) -> bool:

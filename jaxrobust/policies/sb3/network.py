@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrobust.draws import Draws
 from jaxrobust.errors import InputError
 from jaxrobust.policies.policy import INVALID_CHOICE, best_choice
 from jaxrobust.policies.sb3.spaces import Entries, Space, without_ones
@@ -71,10 +72,6 @@ class Actor:
     squashed: bool  # Whether a Box action is a rescaled tanh, rather than clipped.
     sampling: Literal["softmax", "epsilon", "fixed_std", "network_std", "gsde"] | None
 
-    @property
-    def deterministic(self) -> bool:
-        return self.sampling is None
-
     def __call__(self, params: Params, observation: Any, key: jax.Array) -> Any:
         latent = self.network.latent(params, observation)
         output = _dense(params["output"], latent)
@@ -90,19 +87,19 @@ class Actor:
         if "clip_mean" in params:
             action = jnp.clip(action, -params["clip_mean"], params["clip_mean"])
         if self.sampling:
-            action += self._std(params, latent) * jax.random.normal(key, action.shape, action.dtype)
+            action += self._noise(params, latent, key)
         low, high = params["low"], params["high"]
         if self.squashed:
             return low + 0.5 * (jnp.tanh(action) + 1.0) * (high - low)
         return jnp.clip(action, low, high)
 
-    def _std(self, params: Params, latent: jax.Array) -> jax.Array:
-        if self.sampling == "gsde":
-            # The deviation of latent @ E, where each entry of the matrix E is an independent normal.
-            return jnp.sqrt(_product(latent**2, params["variance"]))
+    def _noise(self, params: Params, latent: jax.Array, key: jax.Array) -> jax.Array:
         if self.sampling == "network_std":
-            return jnp.exp(jnp.clip(_dense(params["log_std"], latent), *SAC_LOG_STD_RANGE))
-        return params["std"]
+            std = jnp.exp(jnp.clip(_dense(params["log_std"], latent), *SAC_LOG_STD_RANGE))
+        else:
+            std = params["std"]
+        noise = std * Draws(jax.random.key_data(key), 0).normal("action", std.shape)
+        return _product(latent, noise) if self.sampling == "gsde" else noise
 
     def _binary(self, logits: jax.Array, key: jax.Array) -> jax.Array:
         if self.sampling:

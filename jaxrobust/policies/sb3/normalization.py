@@ -1,5 +1,6 @@
 """VecNormalize statistics: whether an agent needs them, which file has them, and their values."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,9 @@ from jaxrobust.policies.sb3.pickles import to_array, unpickle
 from jaxrobust.policies.sb3.spaces import Entries, Space, by_entry, without_ones
 
 _REMEDY = "Pass normalization=PATH, or normalization=False if its observations were not normalised."
+_SQUARES = ("exp_avg_sq", "square_avg")
+_STANDARD_SIZES = (0.65, 1.7)  # The range in which `_input_sizes` puts inputs of mean 0 and deviation 1.
+_CONSTANT, _NEAR = 0.01, 0.25
 
 
 def find_statistics(path: Path, used: bool | None) -> Path | None:
@@ -32,22 +36,30 @@ def find_statistics(path: Path, used: bool | None) -> Path | None:
         raise InputError(f"It is unclear whether its VecNormalize statistics are in {files}. {_REMEDY}")
     if used:
         expected = Path(path.stem, "vecnormalize.pkl")
-        raise InputError(f"It was trained with VecNormalize, but {expected} is not beside it. {_REMEDY}")
+        raise InputError(
+            f"It seems to be trained with VecNormalize, but {expected} is not beside it. {_REMEDY}"
+        )
     return None
 
 
 def used_normalization(checkpoint: Checkpoint, entries: Entries) -> bool | None:
-    """Whether the last observations that a checkpoint keeps show VecNormalize. None if they cannot tell."""
+    """Whether a checkpoint shows signs of VecNormalize. None if it cannot tell."""
     trained = checkpoint.data.get("_last_obs") is not None
     has_original = checkpoint.data.get("_last_original_obs") is not None
     if is_on_policy(checkpoint):
         return has_original or (False if trained else None)
-    if not (trained and has_original):
+    if not has_original:
         return None
     # Without VecNormalize, off-policy algorithms keep the previous observation as the original one.
     seen, original = (by_entry(checkpoint.unpickled(name)) for name in ("_last_obs", "_last_original_obs"))
-    boxes = [(key, space) for key, space in entries if space.kind == "Box"]
-    return any(_transformed(space, seen[key], original[key]) for key, space in boxes) or None
+    widths = [space.width for _, space in entries]
+    sizes = np.split(_input_sizes(checkpoint, sum(widths)), np.cumsum(widths)[:-1])
+    signs = (
+        _was_scaled(space, to_array(original[key]), to_array(seen[key]) if trained else None, size)
+        for (key, space), size in zip(entries, sizes, strict=True)
+        if space.kind == "Box"
+    )
+    return any(signs) or None
 
 
 def read_statistics(path: Path, entries: Entries) -> Params | None:
@@ -82,10 +94,36 @@ def _entry_statistics(space: Space, moments: Any, settings: dict[str, Any]) -> n
     return np.stack([mean.ravel(), variance.ravel() ** -0.5, clip.ravel()])
 
 
-def _transformed(space: Space, seen: Any, original: Any) -> bool:
-    """Whether the observation that the agent saw cannot have come straight from the environment."""
-    seen, original = to_array(seen), to_array(original)
-    if (seen.dtype, seen.shape) != (original.dtype, original.shape):
+def _input_sizes(checkpoint: Checkpoint, width: int) -> np.ndarray:
+    """About the root mean square of each input that the actor last trained on, or NaN.
+
+    A weight's gradient is its bias's times its input, and Adam and RMSprop keep the mean squares of both.
+    """
+    optimizer = checkpoint.optimizer()
+    if optimizer is not None:
+        states = itertools.islice(optimizer.records["state"].values(), 3)  # gSDE's deviations may be first.
+        squares = [
+            optimizer.read(state[name], name) for state in states for name in _SQUARES if name in state
+        ]
+        for weight, bias in itertools.pairwise(squares):
+            if weight.shape == (*bias.shape, width) and bias.sum() > 0:
+                return np.sqrt(weight.sum(0) / bias.sum())
+    return np.full(width, np.nan)
+
+
+def _was_scaled(space: Space, original: np.ndarray, seen: np.ndarray | None, sizes: np.ndarray) -> bool:
+    """From the last raw observation, the last that the agent saw, and the usual `sizes` of those."""
+
+    def fits(observation: np.ndarray) -> bool:
+        return bool(((space.low <= observation) & (observation <= space.high)).all())
+
+    if seen is not None and (seen.dtype, seen.shape) != (original.dtype, original.shape):
         return True
-    seen_fits, original_fits = (((space.low <= x) & (x <= space.high)).all() for x in (seen, original))
-    return bool(original_fits and not seen_fits)
+    too_large = sizes > _STANDARD_SIZES[1] * np.maximum(abs(space.low), abs(space.high)).ravel() + _CONSTANT
+    if fits(original) and (too_large.any() or (seen is not None and not fits(seen))):
+        return True
+    # Raw inputs are seldom all of size 1. Where they are, one observation is mostly near the one before.
+    varying = sizes[sizes > _CONSTANT]
+    alike = varying.size and varying.max() < 2 * varying.min()
+    standard = alike and _STANDARD_SIZES[0] < varying.mean() < _STANDARD_SIZES[1]
+    return bool(standard and (seen is None or abs(seen - original).max() > _NEAR))

@@ -134,7 +134,11 @@ class _Machine:
             self.stack[-1].extend(items)
 
     def _update(self, items: tuple[Any, ...]) -> None:
-        # Only text keys are ever looked up, and hashing any other could take without end.
+        # Only text and small numbers are ever looked up, and hashing any other key could take without end.
         if isinstance(self.stack[-1], dict):
             pairs = zip(items[::2], items[1::2], strict=True)
-            self.stack[-1].update(pair for pair in pairs if isinstance(pair[0], str))
+            self.stack[-1].update((key, value) for key, value in pairs if _is_plain(key))
+
+
+def _is_plain(key: Any) -> bool:
+    return isinstance(key, str) or (isinstance(key, int) and 0 <= key < MAX_OPERATIONS)
