@@ -1,4 +1,5 @@
 import functools
+import random
 import threading
 
 import gymnasium
@@ -146,6 +147,52 @@ def test_recorded_steps_show_disturbances_in_time_and_agree_with_the_table():
     assert (seen - true == 0.25).all()
     assert result.summary["mean_return"].tolist() == [15, positions.sum()]
     assert result.episodes["rms"].iloc[-1] == pytest.approx(np.sqrt(np.mean(positions**2)))
+
+
+class Windy(gymnasium.RewardWrapper):
+    def __init__(self, generator):
+        super().__init__(walk())
+        self.generator = generator
+
+    def reward(self, reward):
+        return self.generator.random()
+
+
+class Gusts:
+    def __init__(self):
+        self.inner = random.Random(0)
+
+    def random(self):
+        return self.inner.random()
+
+
+@pytest.mark.parametrize(
+    "env",
+    [Windy(np.random.default_rng()), Windy(Gusts()), lambda: Windy(np.random.RandomState(0))],
+    ids=["copied", "nested", "made"],
+)
+def test_a_wrappers_own_generator_differs_between_episodes_and_not_between_conditions(env):
+    result = evaluate(env, forward, jxr.ParameterChange(gain=2), episodes=10)
+    nominal, changed = result.episodes["episode_return"].to_numpy().reshape(2, -1)
+    assert len(set(nominal)) == 10 and (nominal == changed).all()
+    assert jxr.replay(result, 1, 7).matches
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_draws_that_escape_the_seed_are_recorded_as_tabled_and_never_replayed(streamed, tmp_path):
+    def env():
+        return gymnasium.wrappers.TransformReward(walk(), lambda _: random.random())
+
+    change, out = jxr.ParameterChange(gain=2), tmp_path if streamed else None
+    result = evaluate(env, forward, change, episodes=5, record=3, out=out)
+    sums = result.trajectories.groupby(["condition", "episode"], observed=True)["reward"].sum()
+    np.testing.assert_allclose(sums, result.episodes.query("episode < 3")["episode_return"], rtol=1e-6)
+    means = result.episodes.groupby("condition", observed=True)["episode_return"].mean()
+    np.testing.assert_allclose(result.summary["mean_return"], means, rtol=1e-6)
+    with pytest.raises(jxr.InputError, match="no episode can run again"):
+        jxr.replay(
+            result, 1, 0, **({"env": env, "policy": forward, "disturbance": change} if streamed else {})
+        )
 
 
 def test_a_scenario_sets_attributes_for_each_episode():

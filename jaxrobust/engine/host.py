@@ -15,12 +15,13 @@ from jaxrobust.draws import Draws, is_key
 from jaxrobust.engine import episode
 from jaxrobust.engine.compiled import check_parameters_are_read
 from jaxrobust.engine.episode import RUNNING, Decision, Lane, Response, Row, Task
-from jaxrobust.engine.job import Job, Outcomes, Worker, devices
+from jaxrobust.engine.job import Job, Outcomes, Reader, Worker, devices
 from jaxrobust.engine.program import Leaves, TracedTask, filled, settled
 from jaxrobust.engine.tracing import Code
 from jaxrobust.errors import InputError
 from jaxrobust.fields import named_fields
 
+OUTCOME = "outcome:"  # Before the names of the outcomes among a step's fields.
 _LANES_IN_A_BLOCK = 64  # Times over. Lanes stand idle while a block's last episodes end.
 
 
@@ -62,32 +63,53 @@ class HostJob(Job):
     def worker(self, device: Any) -> Worker:
         return _Driver(self, device, describes=False).run
 
-    def steps(
-        self, conditions: slice, episodes: slice, with_outcomes: bool = False
-    ) -> Iterator[dict[str, np.ndarray]]:
-        """`with_outcomes` adds the outcomes so far: an environment with unseeded draws never repeats."""
+    def steps(self, conditions: slice, episodes: slice) -> Iterator[dict[str, np.ndarray]]:
+        """Each also has the outcomes so far, for `take_outcomes`."""
         condition, number = (x.ravel() for x in np.mgrid[conditions, episodes])
         for rows, _, so_far, fields in _Driver(self, devices()[0], describes=True).play(conditions, episodes):
             step = {"condition": condition[rows], "episode": number[rows], **fields}
-            step |= so_far if with_outcomes else {}
+            step |= {OUTCOME + name: values for name, values in so_far.items()}
             yield {name: np.asarray(column)[rows >= 0] for name, column in step.items()}
 
     def outcomes(self) -> NoReturn:
         raise InputError("A Gymnasium environment steps on the host, so it cannot be traced. Use evaluate.")
 
 
+def take_outcomes(steps: dict[str, np.ndarray]) -> Outcomes:
+    """Move the outcomes out of the host's trajectories. Other trajectories have none.
+
+    What the host draws may escape the seed, so only these outcomes are sure to be those of the steps.
+    """
+    so_far = {name.removeprefix(OUTCOME): steps.pop(name) for name in [*steps] if name.startswith(OUTCOME)}
+    size = (len(np.unique(steps["condition"])), -1) if so_far else ()
+    return {name: x[so_far["ending"] != RUNNING].reshape(size + x.shape[1:]) for name, x in so_far.items()}
+
+
+def with_recorded(read: Reader, recorded: Outcomes) -> Reader:
+    """`read`, with the `recorded` outcomes for each condition's first episodes."""
+
+    def read_recorded(conditions: slice, episodes: slice) -> Outcomes:
+        outcomes = dict(read(conditions, episodes))
+        for name, values in recorded.items():
+            first = values[conditions, episodes]
+            outcomes[name] = np.concatenate([first, outcomes[name][:, first.shape[1] :]], axis=1)
+        return outcomes
+
+    return read_recorded
+
+
 class _Driver:
     """Keeps the lanes filled with a block's rows. A block takes the whole pool, so blocks run in turn."""
 
     def __init__(self, job: HostJob, device: Any, describes: bool) -> None:
-        self._job, lane, blank = job, job.traced.lane, job.task.env.blank
-        shared = jax.device_put(job.traced.operands[: job.traced.program.shared], device)
-        mapped = functools.partial(_Mapped, job.traced, shared)
-        self._open = mapped(_open, job.row)
-        self._begin = mapped(_begin, np.False_, job.row, blank.observation, lane)
-        self._decide = mapped(_decide, lane)
-        self._record = mapped(functools.partial(_record, describes), lane, self._decide.output[0], blank)
-        self._info = [name for name, is_read in self._record.reads()[-1].info.items() if is_read]
+        self._job, traced, blank = job, job.traced, job.task.env.blank
+        shared = jax.device_put(traced.operands[: traced.program.shared], device)
+        self._open = _Mapped(traced, shared, _open, job.row)
+        decision = traced.trace(_decide, traced.lane).output
+        like = (traced.lane, decision), (np.False_, job.row, blank.observation), blank
+        self._turn = _Mapped(traced, shared, functools.partial(_turn, describes), *like)
+        self._info = [name for name, is_read in self._turn.reads()[-1].info.items() if is_read]
+        self._idle = jax.device_put(jax.tree.map(functools.partial(_zeros, job.width), like), device)
 
     def run(
         self, conditions: slice, episodes: slice, stop: threading.Event, report: Callable[[int], None]
@@ -109,26 +131,25 @@ class _Driver:
         """After each step: every lane's row (-1 if idle), whether it ended, its outcomes and its fields."""
         job, count = self._job, (conditions.stop - conditions.start) * (episodes.stop - episodes.start)
         block, _ = job.block(conditions, episodes, count)
-        lanes = jax.tree.map(functools.partial(_zeros, job.width), job.traced.lane)
+        carry, no_start, response = self._idle
         rows, begun = np.full(job.width, -1), 0
         with job.task.env.pool(min(count, job.width), job.task.params, self._info) as pool:
             while begun < count or (rows >= 0).any():
+                following, start = rows.copy(), no_start
                 if (free := np.flatnonzero(rows < 0)[: count - begun]).size:
-                    rows[free], begun = begun + np.arange(free.size), begun + free.size
-                    fresh = np.isin(np.arange(job.width), free)
-                    lanes = self._refill(pool, lanes, fresh, jax.tree.map(lambda x: x[rows], block))
-                decision, orders = self._decide(lanes)
-                valid, actions, params = jax.tree.map(np.asarray, orders)
+                    following[free], begun = begun + np.arange(free.size), begun + free.size
+                    start = self._start(pool, following != rows, block, following)
+                carry, orders, outcomes, fields = self._turn(carry, start, response)
+                running, valid, actions, params = jax.tree.map(np.asarray, orders)
+                if (rows >= 0).any():
+                    yield rows, (rows >= 0) & ~running, outcomes, fields
+                rows = np.where(running, following, -1)
                 # An invalid action ends the episode, and the environment never meets it.
-                response = pool.step((rows >= 0) & valid, actions, params)
-                lanes, outcomes, fields = self._record(lanes, decision, response)
-                ended = (rows >= 0) & (np.asarray(lanes.tally.ending) != RUNNING)
-                yield rows, ended, outcomes, fields
-                rows[ended] = -1
+                response = pool.step(running & valid, actions, params)
 
-    def _refill(self, pool: Pool, lanes: Lane, fresh: np.ndarray, rows: Row) -> Lane:
-        seeds, params = jax.tree.map(np.asarray, self._open(rows))
-        return self._begin(fresh, rows, pool.reset(fresh, seeds, params), lanes)
+    def _start(self, pool: Pool, fresh: np.ndarray, block: Row, rows: np.ndarray) -> Any:
+        row = jax.tree.map(lambda x: x[rows], block)
+        return fresh, row, pool.reset(fresh, *jax.tree.map(np.asarray, self._open(row)))
 
 
 class _Mapped:
@@ -160,22 +181,23 @@ def _open(task: Task, row: Row) -> tuple[jax.Array, dict[str, jax.Array]]:
     return seed, _varying(task, episode.reset_params(task, row))
 
 
-def _begin(task: Task, fresh: jax.Array, row: Row, observation: Any, lane: Lane) -> Lane:
-    first = filled(episode.begin(task, row)._replace(observation=observation), lane)
-    return jax.tree.map(functools.partial(jnp.where, fresh), first, lane)
-
-
-def _decide(task: Task, lane: Lane) -> tuple[Decision, Any]:
-    decision = episode.decide(task, lane)
-    varying = _varying(task, decision.params)
-    return decision._replace(params=varying), (decision.valid_action, decision.applied_action, varying)
-
-
-def _record(describes: bool, task: Task, lane: Lane, decision: Decision, response: Response) -> Any:
+def _turn(describes: bool, task: Task, carry: tuple[Lane, Decision], start: Any, response: Response) -> Any:
+    """All between two steps of the host, as one call: record the last, or begin anew, and decide the next."""
+    (before, decision), (fresh, row, observation) = carry, start
     decision = decision._replace(params=task.params.replace(**decision.params))
-    stepped, step = episode.record(task, lane, decision, response)
-    stepped = settled(lane, stepped)
-    return stepped, episode.finish(task, stepped), episode.step_fields(lane, step) if describes else {}
+    stepped, step = episode.record(task, before, decision, response)
+    stepped = settled(before, stepped)
+    first = filled(episode.begin(task, row)._replace(observation=observation), before)
+    lane = jax.tree.map(functools.partial(jnp.where, fresh), first, stepped)
+    decision = _decide(task, lane)
+    orders = lane.tally.ending == RUNNING, decision.valid_action, decision.applied_action, decision.params
+    fields = episode.step_fields(before, step) if describes else {}
+    return (lane, decision), orders, episode.finish(task, stepped), fields
+
+
+def _decide(task: Task, lane: Lane) -> Decision:
+    decision = episode.decide(task, lane)
+    return decision._replace(params=_varying(task, decision.params))
 
 
 def _varying(task: Task, params: Any) -> dict[str, jax.Array]:

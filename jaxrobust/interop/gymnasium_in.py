@@ -20,7 +20,7 @@ from jaxrobust.engine.host import HostJob
 from jaxrobust.errors import InputError, blaming
 from jaxrobust.interop import attributes
 from jaxrobust.interop.attributes import Attributes, CartPoleAttributes, as_numbers, numeric_attributes
-from jaxrobust.interop.pool import Seat, SeatPool, layers_of, time_limits
+from jaxrobust.interop.pool import Seat, SeatPool, layers_of, time_limits, unseeded_generators
 from jaxrobust.spaces import map_space
 
 PREFIX = "gymnasium:"  # Before an id, it chooses Gymnasium's environment where gymnax has one too.
@@ -52,6 +52,7 @@ class HostEnv(environment.Environment):
         self._spaces = _to_gymnax(first.observation_space), _to_gymnax(first.action_space)
         self.identity = [_settings(layer) for layer in layers_of(first)]
         values, read, info = _try_out(first)
+        self._generators = unseeded_generators(first)
         self.parameters_read = read | attributes.named_in_code(layers_of(first))
         if limits := [layer._max_episode_steps for layer in time_limits(first)]:
             values[_HORIZON] = np.asarray(min(*limits, 2**31 - 1), np.int32)
@@ -67,7 +68,7 @@ class HostEnv(environment.Environment):
         nominal = vars(self._params)
         changes = {n: np.asarray(x) for n, x in vars(params).items() if not _equal(x, nominal[n])}
         with self._lock, contextlib.ExitStack() as afterwards:
-            seats = [Seat(env) for env in self._first(count)]
+            seats = [Seat(env, self._generators) for env in self._first(count)]
             for seat in seats:
                 afterwards.callback(seat.restore)
                 if _HORIZON in changes:
@@ -133,7 +134,12 @@ def from_instance(env: gymnasium.Env) -> HostEnv:
             template = copy.deepcopy(env)
     if template is None:
         return HostEnv(env, None, owned=False)
-    return HostEnv(copy.deepcopy(template), functools.partial(copy.deepcopy, template), owned=False)
+    specs = {id(spec): spec for layer in layers_of(template) if (spec := vars(layer).get("spec"))}
+
+    def another() -> gymnasium.Env:
+        return copy.deepcopy(template, dict(specs))  # Shared, they halve the time that a copy takes.
+
+    return HostEnv(another(), another, owned=False)
 
 
 def from_vector(envs: VectorEnv) -> HostEnv:

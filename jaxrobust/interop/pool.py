@@ -4,7 +4,10 @@ Gymnasium's `SyncVectorEnv` would step those whose episodes are over too, force 
 the type of its first value, and add a tenth to a light step.
 """
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import functools
+import random
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -19,6 +22,15 @@ from jaxrobust.spaces import map_space
 
 # They check the first reset and step, which the trial has been through, and after that only take time.
 _CHECKERS = (gymnasium.wrappers.PassiveEnvChecker, gymnasium.wrappers.OrderEnforcing)
+_GENERATORS: dict[type, Callable[[int], Any]] = {
+    np.random.Generator: np.random.default_rng,
+    np.random.RandomState: lambda seed: np.random.RandomState(np.random.PCG64(seed)),
+    random.Random: random.Random,
+}
+
+Place = tuple[
+    int, tuple[str, ...], type
+]  # A layer, the attributes that lead from it to a generator, its type.
 
 
 def layers_of(env: gymnasium.Env) -> list[Any]:
@@ -30,15 +42,39 @@ def time_limits(env: gymnasium.Env) -> list[Any]:
     return [layer for layer in layers_of(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
 
 
+def unseeded_generators(env: gymnasium.Env) -> list[Place]:
+    """Those of the layers, and of what they hold, that `reset(seed=0)` has left alone.
+
+    In copies of the environment they would all draw the same numbers.
+    """
+    places, layers = [], layers_of(env)
+    seeded = env.unwrapped.np_random if env.unwrapped.np_random_seed == 0 else None
+    for depth, layer in enumerate(layers):
+        held = {(name,): value for name, value in vars(layer).items() if name != "env"}
+        for (name,), value in [*held.items()]:
+            held |= {(name, inner): x for inner, x in getattr(value, "__dict__", {}).items()}
+        places += [
+            (depth, path, type(x)) for path, x in held.items() if type(x) in _GENERATORS and x is not seeded
+        ]
+    return places
+
+
 class Seat:
     """One environment, and what must be undone in it afterwards."""
 
-    def __init__(self, env: gymnasium.Env) -> None:
-        self.env = env
+    def __init__(self, env: gymnasium.Env, generators: Sequence[Place]) -> None:
+        self.env, self._layers, self._generators = env, layers_of(env), generators
         self._originals: dict[tuple[int, str], tuple[Any, Any]] = {}
-        for layer in reversed(layers_of(env)[:-1]):
+        for layer in reversed(self._layers[:-1]):
             if type(layer.env) in _CHECKERS:
                 self._set(layer, "env", layer.env.env)
+
+    def reset(self, seed: int) -> Any:
+        for number, (depth, (*path, name), kind) in enumerate(self._generators, 1):
+            with contextlib.suppress(AttributeError):  # It is made on first use.
+                owner = functools.reduce(getattr, path, self._layers[depth])
+                self._set(owner, name, _GENERATORS[kind](number << 32 | seed))
+        return self.env.reset(seed=seed)[0]
 
     def set_parameter(self, name: str, value: np.ndarray) -> None:
         """A value that float32 cannot tell from the original is the original, to its last digit."""
@@ -77,7 +113,7 @@ class SeatPool:
         lanes = np.flatnonzero(chosen)
         with blaming("The environment's reset"):
             self._set(chosen, params)
-            return self._observations(lanes, [self._envs[i].reset(seed=int(seeds[i]))[0] for i in lanes])
+            return self._observations(lanes, [self._seats[i].reset(int(seeds[i])) for i in lanes])
 
     def step(self, chosen: np.ndarray, actions: Any, params: dict[str, np.ndarray]) -> Response:
         lanes, blank, envs = np.flatnonzero(chosen), self._blank, self._envs

@@ -17,6 +17,7 @@ from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.engine import runner
 from jaxrobust.engine.compiled import CompiledJob
 from jaxrobust.engine.episode import INVALID_CAUSES, Ending
+from jaxrobust.engine.host import take_outcomes, with_recorded
 from jaxrobust.engine.job import Job, Outcomes, Reader
 from jaxrobust.errors import InputError, whole_number
 from jaxrobust.policies.policy import AnyPolicy, same_but_for_weights
@@ -203,7 +204,7 @@ class Plan:
     ) -> R:
         parts = []
         for group, read in zip(self.groups, readers, strict=True):
-            parts.append(_GroupTables(group, read, self.labels, self.baseline))
+            parts.append(_GroupTables(group, read, self.labels, self.baseline, record))
         _warn_of_invalid(np.sum([part.invalid_causes() for part in parts], axis=0), self.size)
         tables: dict[str, Any] = {"summary": join_tables([part.summary for part in parts])}
         if in_pieces:
@@ -215,7 +216,7 @@ class Plan:
                 [part.episodes(*map(slice, (0, 0), part.shape)) for part in parts]
             )
         if record:
-            tables["trajectories"] = join_tables([part.trajectories(record) for part in parts])
+            tables["trajectories"] = join_tables([part.trajectories() for part in parts])
         keys, last = [key for key in (*group.keys, "condition") if key != "train_seed"], parts[-1]
         if "train_seed" in group.keys:
             tables["by_seed"] = tables["summary"]
@@ -234,9 +235,14 @@ class Plan:
 class _GroupTables:
     """A group's share of each table."""
 
-    def __init__(self, group: Group, read: Reader, conditions: list[str], baseline: bool) -> None:
+    def __init__(
+        self, group: Group, read: Reader, conditions: list[str], baseline: bool, record: int
+    ) -> None:
+        if record:
+            self._steps = group.trajectories(slice(0, min(record, group.world.cases.count)))
+            read = with_recorded(read, take_outcomes(self._steps))
         cases, outcomes = group.world.cases, list(read(slice(0, 1), slice(0, 1)))
-        self._group, self._read, self.shape = group, read, (len(conditions), cases.count)
+        self._read, self.shape = read, (len(conditions), cases.count)
         columns = unclashed(cases.columns, "scenario" if cases.drawn else "start", [*outcomes, *_RESERVED])
         self.drawn = [new for old, new in zip(cases.columns, columns, strict=True) if old in cases.drawn]
         self.values = condition_values(group.conditions, [*outcomes, *columns, *group.keys, *_RESERVED])
@@ -246,8 +252,8 @@ class _GroupTables:
         self.summary = table(self._labels, slice(None), figures)
         self.episodes = functools.partial(episode_table, self._labels, columns, read)
 
-    def trajectories(self, record: int) -> pd.DataFrame:
-        steps = self._group.trajectories(slice(0, min(record, self.shape[1])))
+    def trajectories(self) -> pd.DataFrame:
+        steps = dict(self._steps)
         condition = steps.pop("condition")
         return table(self._labels, condition, {"episode": steps.pop("episode")} | steps)
 

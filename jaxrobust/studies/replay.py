@@ -13,6 +13,7 @@ import pandas as pd
 
 from jaxrobust.draws import seed_key
 from jaxrobust.engine.episode import Ending
+from jaxrobust.engine.host import HostJob, take_outcomes
 from jaxrobust.engine.job import Job, Outcomes, devices
 from jaxrobust.errors import InputError, unknown, whole_number
 from jaxrobust.fields import named_fields
@@ -99,8 +100,18 @@ def _find(
 
 
 def _play(job: Job, place: tuple[slice, slice]) -> tuple[Outcomes, Outcomes]:
-    outcomes = job.worker(devices()[0])(*place, threading.Event(), lambda _: None)
     steps = job.trajectories(*place)
+    if isinstance(job, HostJob):
+        # An equal return would not show that the steps are the stored episode's.
+        again = job.trajectories(*place)
+        if not all(np.array_equal(x, again[name], equal_nan=True) for name, x in steps.items()):
+            raise InputError(
+                "The environment or the policy has draws or memory that the seed does not set, "
+                "so no episode can run again. Keep steps as they happen, with record=."
+            )
+        outcomes = take_outcomes(steps)
+    else:
+        outcomes = job.worker(devices()[0])(*place, threading.Event(), lambda _: None)
     del steps["condition"], steps["episode"]
     return {name: values[0] for name, values in outcomes.items()}, steps
 

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,21 @@ def beside_evaluate_policy(env_id: str, checkpoint: Path) -> None:
     steps = timing.value.episodes["length"].sum(), sum(theirs.value[1])
     rates = f"{steps[1] / theirs.warm:,.0f} steps/s against our {steps[0] / timing.warm:,.0f}"
     beside("evaluate_policy", theirs.warm, timing.warm, rates)
+    limit = steps[0] * seconds_per_step(env_id)
+    beside("the environments' step alone", limit, timing.warm, f"{limit / timing.warm:.0%} of our time")
+
+
+def seconds_per_step(env_id: str, rounds: int = 200) -> float:
+    """With no policy, wrappers, resets or bookkeeping."""
+    envs, seconds = [gymnasium.make(env_id).unwrapped for _ in range(ENVS)], 0.0
+    ended = envs
+    for _ in range(rounds):
+        for env in ended:
+            env.reset()
+        action, began = envs[0].action_space.sample(), time.perf_counter()
+        ended = [env for env in envs if env.step(action)[2]]
+        seconds += time.perf_counter() - began
+    return seconds / (rounds * ENVS)
 
 
 @case

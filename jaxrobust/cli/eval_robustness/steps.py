@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrobust.cli.eval_robustness.conditions import Condition
 from jaxrobust.engine.episode import RUNNING
-from jaxrobust.engine.host import HostJob
+from jaxrobust.engine.host import OUTCOME, HostJob
 from jaxrobust.engine.job import Job, Outcomes
 
 # The signals by their names in the tables, and the fields of a step that hold them.
@@ -58,11 +58,10 @@ def all_steps(conditions: Sequence[Condition], counts: Mapping[str, int]) -> Ite
 
 def _block(job: Job, conditions: slice, episodes: slice, positions: Mapping[int, int]) -> Iterator[Steps]:
     # What a host environment draws may escape the seed, so its outcomes must come from these very steps.
-    if isinstance(job, HostJob):
-        steps, kept = job.steps(conditions, episodes, with_outcomes=True), OUTCOMES
-    else:
-        steps, kept = job.steps(conditions, episodes), ()
-    parts = [{name: step[name] for name in (*_PLACE, *kept)} | _signals(step) for step in steps]
+    kept = OUTCOMES if isinstance(job, HostJob) else ()
+    fields = {name: name for name in _PLACE} | {name: OUTCOME + name for name in kept}
+    steps = job.steps(conditions, episodes)
+    parts = [{name: step[field] for name, field in fields.items()} | _signals(step) for step in steps]
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     order = np.lexsort([columns[name] for name in reversed(_PLACE)])
     for rows in np.split(order, np.flatnonzero(np.diff(columns["condition"][order])) + 1):
