@@ -190,3 +190,24 @@ def test_a_stopped_run_resumes(number):
     policy = jxr.agents.bang_bang("Thermostat-v0")
     unbroken = jxr.evaluate("Thermostat-v0", policy, noise, episodes=20000, horizon=1500)
     pd.testing.assert_frame_equal(jxr.load("runs/study").episodes, unbroken.episodes)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="chooses the cache's folder as Linux does")
+def test_the_cache_is_bounded_and_outlives_a_full_disk(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (cache := tmp_path / "jaxrobust").mkdir()
+    (cache / "half-cache").touch()
+    (cache / "old-atime").write_bytes(bytes(8))
+    with (cache / "old-cache").open("wb") as file:
+        file.truncate(cli.CACHE_BYTES)
+    done = subprocess.run([*COMMAND, "run", "study.yaml"], check=True, capture_output=True, text=True)
+    kept = {path.name.partition("-")[0] for path in cache.glob("*-cache")}
+    assert kept and not kept & {"half", "old"} and "warning" not in done.stderr
+
+
+def test_a_reader_that_has_left_is_no_crash():
+    with subprocess.Popen([*COMMAND, "--version"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""

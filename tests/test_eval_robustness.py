@@ -18,7 +18,7 @@ from PIL import Image
 
 import jaxrobust as jxr
 from jaxrobust.cli import main
-from jaxrobust.cli.eval_robustness import evaluation, figures, steps
+from jaxrobust.cli.eval_robustness import figures, steps
 from jaxrobust.cli.eval_robustness.curves import Curve
 from jaxrobust.cli.eval_robustness.options import Options, given_entries, make_parser
 
@@ -95,7 +95,7 @@ def policies(tmp_path_factory):
 def run(policies, tmp_path, monkeypatch, capsys):
     """Runs a command line among the policies. Gives its output folder, or with `status` its messages."""
     monkeypatch.chdir(policies)
-    monkeypatch.setattr(evaluation, "start_jax", lambda: None)  # It changes JAX's settings for good.
+    monkeypatch.setattr("jaxrobust.cli.eval_robustness.start_jax", lambda: None)  # Its changes would last.
 
     def run(line, status=None):
         returned = main(["eval_robustness", *shlex.split(line), "--data_dir", str(tmp_path)])

@@ -5,6 +5,7 @@ A subcommand imports JAX only once its arguments are parsed, so that `--help` is
 
 import argparse
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -22,7 +23,8 @@ COMMANDS = {
     "run": "Run a study file, or a built-in study, and save its tables, figures and report.",
     "ui": "Open a local page for the stored scenarios and runs.",
 }
-UNMET, BAD_INPUT = 1, 2  # Exit statuses.
+UNMET, BAD_INPUT, _PIPE_CLOSED = 1, 2, 141  # Exit statuses.
+CACHE_BYTES = 100_000_000  # About 1,500 programs. JAX looks at every one whenever it adds another.
 
 
 class Parser(argparse.ArgumentParser):
@@ -46,10 +48,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with _sigterm_interrupts(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: say(f"warning: {message}")
-            return _dispatch(argv)
+            status = _dispatch(argv)
+            sys.stdout.flush()
+            return status
     except InputError as error:
         say(f"error: {error}")
         return BAD_INPUT
+    except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
     except KeyboardInterrupt as interrupt:
         say("Stopped." + " The same command continues from what was saved." * (argv[0] == "run"))
         return 128 + (interrupt.args[0] if interrupt.args else signal.SIGINT)
@@ -61,19 +68,41 @@ def say(message: str) -> None:
 
 
 def start_jax() -> None:
-    """Keep compilations between runs, and join the other tasks of a SLURM step. Call before any JAX work."""
+    """Load the library, keep compilations between runs, and join the other tasks of a SLURM step.
+
+    Call it before any JAX work, and before users' code is imported.
+    """
+    # Modules hold no garbage, yet searching them for it, as they load and again at exit, takes a second.
+    gc.disable()
+    try:
+        from jaxrobust.engine import cluster
+
+        _keep_compilations()
+        cluster.join_slurm()
+        signal.signal(signal.SIGTERM, _interrupt)  # `jax.distributed` takes this signal for itself.
+        importlib.import_module("jaxrobust.studies.evaluate")
+        gc.freeze()
+    finally:
+        gc.enable()
+
+
+def _keep_compilations() -> None:
+    """JAX's own environment variables take precedence."""
     import jax
     import platformdirs
 
-    from jaxrobust.engine import cluster
-
+    settings: dict[str, Any] = {"jax_persistent_cache_min_compile_time_secs": 0.05}  # Most take under 1 s.
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxrobust"))
-    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-        # JAX keeps only what took a second or more, and most of our programs take less.
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-    cluster.join_slurm()
-    signal.signal(signal.SIGTERM, _interrupt)  # `jax.distributed` takes this signal for itself.
+        folder = platformdirs.user_cache_path("jaxrobust")
+        settings |= {"jax_compilation_cache_dir": str(folder), "jax_compilation_cache_max_size": CACHE_BYTES}
+        # A full disk leaves an entry without its time of use, after which JAX 0.10 can add no other.
+        with contextlib.suppress(OSError):
+            for entry in folder.glob("*-cache"):
+                if not entry.with_name(f"{entry.name.removesuffix('cache')}atime").exists():
+                    entry.unlink()
+    for name, value in settings.items():
+        if name.upper() not in os.environ:
+            jax.config.update(name, value)
 
 
 def _dispatch(argv: list[str]) -> int:

@@ -1,5 +1,6 @@
 """`jaxrobust eval_robustness`: Stable Learning Control's command, with its flags, tables and plots."""
 
+from jaxrobust.cli import start_jax
 from jaxrobust.cli.entries import Entry
 from jaxrobust.cli.eval_robustness.options import Options, given_entries, make_parser
 
@@ -21,6 +22,7 @@ def main(argv: list[str]) -> int:
     for name in "folder", "disturber":
         if name not in entries:
             parser.error(f"{name.upper()} is missing")
+    start_jax()
 
     from jaxrobust.cli.eval_robustness.evaluation import evaluate
 

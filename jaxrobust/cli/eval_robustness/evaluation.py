@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 
-from jaxrobust.cli import say, start_jax
+from jaxrobust.cli import say
 from jaxrobust.cli.eval_robustness import figures, tables, tracking
 from jaxrobust.cli.eval_robustness.conditions import Condition, conditions_of
 from jaxrobust.cli.eval_robustness.curves import Curve, Selection
@@ -33,7 +33,6 @@ def evaluate(options: Options) -> None:
     disturber, suffix = Disturber.named(options.disturber), figures.checked_format(options.figs_fmt)
     if options.use_wandb:
         tracking.check_wandb()
-    start_jax()
     subject = Subject(options)
     conditions = conditions_of(subject, disturber, options)
     shows = figures.has_display()
