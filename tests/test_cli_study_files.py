@@ -115,6 +115,30 @@ def test_overrides_reach_into_lists_and_names(read):
     }
 
 
+def test_an_override_of_one_study_starts_from_the_shared_keys_and_outranks_others(read):
+    text = BASE + "params: {tau: 2, band: 0.2}\nstudies: {a: {}, a.1: {}}"
+    first, second = read(text, "studies.a.1.params.tau=5", "studies.a.episodes=3", "episodes=9")
+    assert (first.computation["params"], first.computation["episodes"]) == ({"tau": 2, "band": 0.2}, 3)
+    assert (second.computation["params"], second.computation["episodes"]) == ({"tau": 5, "band": 0.2}, 9)
+    for override in ("studies.b.episodes=3", "epsiodes=null"):
+        with pytest.raises(jxr.InputError, match="Unknown"):
+            read(text, override)
+
+
+def test_studies_share_what_they_open_alike(read):
+    opened = {}
+    studies = read(BASE + "studies: {a: {seeds: [0, 1]}, b: {params: {target: 0.2}}}")
+    first, second, third = (study.arguments(opened) for study in studies)
+    assert first["env"] is third["env"] and first["policy"] is second["policy"]
+    assert first["policy"] is not third["policy"]
+
+
+def test_an_unknown_reference_is_refused_before_its_source_runs(read):
+    text = "env: Thermostat-v0\npolicies: {ppo: a.zip, sac: b.zip}\n"
+    with pytest.raises(jxr.InputError, match=r"line 3: .*Did you mean 'ppo'"):
+        read(text + "studies: {a: {}, b: {study: compare, result: a, reference: pop}}")
+
+
 def test_a_scenario_inline_in_a_file_or_in_the_store(read, tmp_path):
     text = "tau: ${uniform: 2, 4}"
     (tmp_path / "rooms.yaml").write_text(text)
@@ -165,10 +189,15 @@ def test_a_file_from_windows_reads_the_same(read):
         ("success: state.__class__", 3, "Unknown field"),
         ("success: open('x')", 3, "not allowed"),
         ("metrics:\n  a: {Summ: reward}", 4, "Did you mean 'Sum'"),
+        ("metrics:\n  a: RecoveryTime", 4, "needs the argument 'tolerance'"),
+        ("params: {tau: [1, [2]]}", 3, "must be a number"),
         ("scenario:\n  tau: 3\n  band: ${unifrom: 0, 1}", 5, "'uniform'"),
         ("require: true", 3, "must be text"),
         ("episodes: 5\nstudies:\n  a: {study: all_starts}", 3, "Unknown all_starts key 'episodes'"),
         ("studies:\n  a: {study: compare, result: b}", 4, "earlier study"),
+        ("studies:\n  a: {}\n  b: {study: compare, result: a}", 5, "two or more policies"),
+        ("studies:\n  a: {}\n  b: {envs: {}}", 5, "no envs"),
+        (f"studies:\n  a: {{env: {'x' * 300}}}", 4, "too long"),
         ("studies:\n  a b: {}\n  A/b: {}", 5, "set it apart"),
     ],
 )

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from strategies import damaged, seeded
 from toys import Clock
 
 import jaxrobust as jxr
@@ -18,27 +19,6 @@ from jaxrobust.documents import parse_yaml, to_yaml
 from jaxrobust.draws import Draws, root_of
 
 AGENT = Path(__file__).parents[1] / "envs/cartpole/ppo.zip"
-
-
-def seeded(examples):
-    checks = list(HealthCheck)
-    return settings(
-        max_examples=examples, derandomize=True, deadline=None, database=None, suppress_health_check=checks
-    )
-
-
-def damaged(content):
-    """Strategies for `content` cut short, with bytes changed, or with a piece repeated."""
-    place = st.integers(0, len(content) - 1)
-
-    def changed(edits):
-        return bytes(edits.get(index, byte) for index, byte in enumerate(content))
-
-    return st.one_of(
-        place.map(lambda end: content[:end]),
-        st.dictionaries(place, st.integers(0, 255), min_size=1, max_size=6).map(changed),
-        st.tuples(place, place).map(lambda ends: content[: max(ends)] + content[min(ends) :]),
-    )
 
 
 @jax.jit

@@ -49,6 +49,10 @@ def call(function: Callable[..., Any], arguments: Mapping[str, Any], **offered: 
         for key in arguments:
             if key not in parameters or key in offered:
                 raise unknown(f"{name} argument", key, [key for key in parameters if key not in offered])
+    for key, parameter in parameters.items():
+        gathers = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if parameter.default is parameter.empty and not (gathers or key in arguments or key in offered):
+            raise InputError(f"{name} needs the argument {key!r}.")
     with blaming(name):
         return function(**{key: value for key, value in offered.items() if key in parameters}, **arguments)
 

@@ -64,6 +64,10 @@ class Entry:
             raise
         except InputError as error:
             raise self.error(error) from None
+        except OSError as error:
+            raise self.error(
+                f"Cannot read {error.filename or 'a file'!s:.100}: {error.strerror or error}."
+            ) from None
 
     @contextlib.contextmanager
     def blamed_by_name(self, *blameless: type[InputError]) -> Iterator[None]:

@@ -49,7 +49,8 @@ class _Execution:
     def __init__(self, file: StudyFile, text_output: Any) -> None:
         self._file, self._text_output = file, text_output
         self._requirements = {study.name: study.requirements() for study in file.studies}
-        self._arguments = {study.name: study.arguments() for study in file.studies}
+        opened: dict[str, Any] = {}
+        self._arguments = {study.name: study.arguments(opened) for study in file.studies}
         for study in file.studies:
             study.check(self._arguments[study.name])
         self._results: dict[str, Report] = {}

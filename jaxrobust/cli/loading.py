@@ -38,6 +38,13 @@ def environment(entry: Entry) -> Any:
         return jxr.make(name, **arguments)[0]
 
 
+def parameters(entry: Entry, env: Any) -> Any:
+    """The environment's own, with these changes."""
+    entry.mapping("params")
+    with entry.blamed():
+        return resolve(env, entry.data)[1]
+
+
 def trained_on(checkpoint: Path) -> dict[str, Any]:
     """The `env` and `params` keys for the environment that a saved policy, or its file's name, gives."""
     try:
@@ -76,6 +83,8 @@ def policies(entry: Entry, env: Any, params: Any = None) -> dict[str, Any]:
 
 def named(entry: Entry, what: str) -> dict[str, Entry]:
     """A mapping as it is, or a list with each item named after its file or function."""
+    if entry.value == {}:
+        raise entry.error(f"There are no {what} here.")
     if isinstance(entry.value, dict):
         return entry.value
     items: dict[str, Entry] = {}

@@ -11,7 +11,6 @@ from jaxrobust.cli import loading
 from jaxrobust.cli.entries import Entry, parse_override
 from jaxrobust.cli.outputs import slug
 from jaxrobust.cli.requirements import Requirement
-from jaxrobust.envs.registry import resolve
 from jaxrobust.errors import unknown, whole_number
 from jaxrobust.results.files import FolderTakenError
 from jaxrobust.results.result import Report
@@ -34,6 +33,12 @@ KINDS = (
 )
 MOST_STUDIES = 1000
 
+_IN_TURN: dict[str, Callable[..., Any]] = {  # Each is made for those before it.
+    "env": loading.environment,
+    "params": loading.parameters,
+    "policy": loading.policy,
+    "policies": loading.policies,
+}
 _LOADERS: dict[str, Callable[[Entry], Any]] = {
     "disturbance": loading.disturbance,
     "scenario": loading.scenario,
@@ -42,9 +47,11 @@ _LOADERS: dict[str, Callable[[Entry], Any]] = {
     "margin": loading.step_function,
     "metrics": loading.metrics,
 }
+_OF_THE_FILE = ("title", "description", "studies")
 _PLURALS = {"env": "envs", "policy": "policies", "seed": "seeds"}
 _SINGULARS = {plural: singular for singular, plural in _PLURALS.items()}
 _SET_BY_THE_COMMAND = ("progress", "out")
+_NOT_ARGUMENTS = ("study", "require", "result")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,22 +82,22 @@ class Study:
         entry = self.entry.value.get("require")
         return [Requirement.of(item) for item in entry.listed("requirements")] if entry else []
 
-    def arguments(self) -> dict[str, Any]:
-        """The function's arguments, with every file opened."""
-        entries = {key: item for key, item in self.entry.value.items() if key not in ("study", "require")}
-        entries.pop("result", None)
-        arguments = {"env": loading.environment(entries.pop("env"))} if "env" in entries else {}
-        if "params" in entries:
-            with entries["params"].blamed():
-                entries["params"].mapping("params")
-                arguments["params"] = resolve(arguments["env"], entries.pop("params").data)[1]
-        for key, item in entries.items():
-            if key in ("policy", "policies"):
-                load = loading.policy if key == "policy" else loading.policies
-                arguments["policy"] = load(item, arguments["env"], arguments.get("params"))
-            else:
-                arguments[key] = _LOADERS[key](item) if key in _LOADERS else item.data
-        return arguments
+    def arguments(self, opened: dict[str, Any] | None = None) -> dict[str, Any]:
+        """The function's arguments, with every file opened.
+
+        Studies that share `opened` load a plume, or train an agent, once between them.
+        """
+        entries = {key: item for key, item in self.entry.value.items() if key not in _NOT_ARGUMENTS}
+        arguments: dict[str, Any] = {}
+        opened, origin = {} if opened is None else opened, ""
+        for key in [key for key in _IN_TURN if key in entries]:
+            item = entries.pop(key)
+            if (origin := origin + repr((key, item))) not in opened:
+                opened[origin] = _IN_TURN[key](item, **arguments)
+            arguments[_SINGULARS.get(key, key)] = opened[origin]
+        return arguments | {
+            k: _LOADERS[k](item) if k in _LOADERS else item.data for k, item in entries.items()
+        }
 
     def run(self, arguments: dict[str, Any], **offered: Any) -> Report:
         """Call the function, with those of the `offered` arguments that it takes."""
@@ -113,20 +120,22 @@ class StudyFile:
 
     @classmethod
     def of(cls, root: Entry, name: str, overrides: Sequence[str] = ()) -> "StudyFile":
-        for_all = []
+        for_studies = []
         if root.value is None:
             raise root.error("The file is empty. A study needs at least `env` and `policy`.")
         root.mapping("A study file")
         for dotted, new in map(parse_override, overrides):
-            if dotted.partition(".")[0] in ("title", "description", "studies"):
+            if dotted in _OF_THE_FILE:
                 root = root.overridden(dotted, new)
             else:
-                for_all.append((dotted, new))
-        shared = dict(root.value)
+                for_studies.append((dotted, new))
+        shared = {
+            k: item for k, item in root.value.items() if k not in _OF_THE_FILE or item.value is not None
+        }
         title = shared.pop("title", root.holding(name)).text("title")
         description = shared.pop("description").text("description") if "description" in shared else ""
         own = shared.pop("studies").mapping("studies") if "studies" in shared else {"": root.holding({})}
-        merged = _overridden({key: _merged(shared, entry) for key, entry in own.items()}, for_all)
+        merged = _overridden({key: _merged(shared, entry) for key, entry in own.items()}, for_studies)
         studies: dict[str, list[Study]] = {}
         room = MOST_STUDIES
         for key, entry in merged.items():
@@ -173,26 +182,39 @@ def _merged(shared: dict[str, Entry], study: Entry) -> Entry:
 
 def _overridden(studies: dict[str, Entry], overrides: list[tuple[str, Entry]]) -> dict[str, Entry]:
     """An override reaches every study that takes its key, whatever the file says there."""
-    for dotted, new in sorted(overrides, key=lambda override: override[0] != "study"):
+    aimed = [(*_aim(dotted, new, list(studies)), new) for dotted, new in overrides]
+    # The kind of a study decides its keys, and what is said of one study outranks what is said of all.
+    for names, dotted, new in sorted(aimed, key=lambda each: (each[1] != "study", -len(each[0]))):
         key = dotted.partition(".")[0]
-        takers = [name for name, entry in studies.items() if key in _keys(entry.value)]
-        if not takers and new.value is not None:
-            known = dict.fromkeys(key for entry in studies.values() for key in _keys(entry.value))
+        takers = [name for name in names if key in _keys(studies[name].value)]
+        takers = takers or [name for name in names if new.value is None and key in studies[name].value]
+        if not takers:
+            known = dict.fromkeys(key for name in names for key in _keys(studies[name].value))
             raise new.error(unknown("key", key, known))
-        for name in takers or [name for name, entry in studies.items() if key in entry.value]:
+        for name in takers:
             entries = studies[name].overridden(dotted, new).value.items()
             kept = {k: item for k, item in entries if item.value is not None and k != _other_number(key)}
             studies[name] = studies[name].holding(kept)
     return studies
 
 
+def _aim(dotted: str, new: Entry, names: list[str]) -> tuple[list[str], str]:
+    """The studies that an override is for, and its path in them."""
+    if not dotted.startswith("studies."):
+        return names, dotted
+    for name in sorted(names, key=len, reverse=True):  # A name may have dots of its own.
+        if dotted.startswith(prefix := f"studies.{name}."):
+            return [name], dotted.removeprefix(prefix)
+    if (name := dotted.split(".")[1]) in names:
+        raise new.error(f"Name the key to set, as in {dotted}.episodes=100.")
+    raise new.error(unknown("study", name, filter(None, names)))
+
+
 def _checked(study: Entry) -> Entry:
     function, keys = _function(study.value), _keys(study.value)
     for key, item in study.value.items():
         if key not in keys:
-            raise item.error(
-                unknown(f"{function.__name__} key", key, [*keys, "title", "description", "studies"])
-            )
+            raise item.error(unknown(f"{function.__name__} key", key, [*keys, *_OF_THE_FILE]))
         if key in _SINGULARS and _SINGULARS[key] in study.value:
             raise item.error(f"Give either {_SINGULARS[key]} or {key}, not both.")
     for name, parameter in _parameters(function).items():
@@ -207,6 +229,7 @@ def _expanded(name: str, study: Entry, earlier: dict[str, list[Study]]) -> Itera
     if source := entries.get("result"):
         if source.text("result") not in earlier:
             raise source.error(unknown("earlier study", source.value, earlier))
+        _check_comparable(earlier[source.value][0], source, entries.get("reference"))
         for each in earlier[source.value]:
             label = name + each.name.removeprefix(source.value)
             yield Study(label, study.holding(entries | {"result": source.holding(each.name)}))
@@ -222,10 +245,20 @@ def _expanded(name: str, study: Entry, earlier: dict[str, list[Study]]) -> Itera
             yield Study(label, study.holding(entries | {"env": env} | seed_entry))
 
 
+def _check_comparable(earlier: Study, source: Entry, reference: Entry | None) -> None:
+    """`compare` would only find this out after the earlier study's episodes."""
+    policies = earlier.entry.value.get("policies")
+    names = list(loading.named(policies, "policies")) if policies else []
+    if len(names) < 2:
+        raise source.error(f"compare needs two or more policies, which {source.value!r} does not have.")
+    if reference and reference.text("reference") not in names:
+        raise reference.error(unknown("policy", reference.value, names))
+
+
 def _distinct(studies: list[Study], root: Entry) -> list[Study]:
     """Each needs a subfolder of its own, also where file names ignore case."""
     if not studies:
-        raise root.error("There is no study to run: `studies` or `envs` is empty.")
+        raise root.error("There is no study to run: `studies` is empty.")
     folders: dict[str, Study] = {}
     for study in studies:
         if folders.setdefault(slug(study.name).lower(), study) is not study or (
