@@ -13,28 +13,55 @@ import jaxrobust
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXTRAS = {
+    "checkpoints.md": ["stable_baselines3"],
+    "interop.md": ["mujoco_playground", "stable_baselines3"],
+    "training.md": ["rejax"],
+}
+# .ci/run installs and tests, and test_ui_server.py starts the page, which never ends by itself.
+RUN_ELSEWHERE = ("python3 -m venv ", "pip install ", "jaxrobust ui")
 
 
-def blocks(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+def examples(page):
+    """Its files by name, its Python as one program, and its commands. A block headed `# NAME` is a file."""
+    content = page.read_text("utf-8")
+    blocks = re.findall(r"^```(\w+)\n(.*?)^```", content, re.S | re.M)
+    assert content.count("```") == 2 * len(blocks), "A block is indented, or names no language."
+    files, program, commands = {}, "", []
+    for language, text in blocks:
+        if name := re.match(r"# ([\w/.-]+\.(?:ya?ml|py))\n", text):
+            files[name[1]] = text
+        elif language == "python":
+            program += text
+        elif language == "sh":
+            lines = text.replace("\\\n", " ").splitlines()
+            commands += [
+                shlex.split(line, comments=True) for line in lines if not line.startswith(RUN_ELSEWHERE)
+            ]
+        else:
+            assert language == "text", f"Nothing runs this block:\n{text}"
+    return files, program, list(filter(None, commands))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_example_is_left_out(page):
+    files, program, commands = examples(page)
+    assert {command[0] for command in commands} <= {"jaxrobust"}
+    for name in files:
+        others = [program, *map(shlex.join, commands), *(text for key, text in files.items() if key != name)]
+        assert name.removesuffix(".py") in "".join(others), f"No example uses {name}."
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
-    """Python blocks run as one program, then the commands. A block headed `# NAME.yaml` is that file."""
+    for module in EXTRAS.get(page.name, ()):
+        pytest.importorskip(module)
+    files, program, commands = examples(page)
     shutil.copytree(ROOT / "envs", tmp_path / "envs")
-    program, commands = [], []
-    for language, text in blocks(page):
-        if name := re.match(r"# ([\w/.-]+\.(?:ya?ml|py))\n", text):
-            (tmp_path / name[1]).write_text(text, "utf-8")
-        elif language == "python":
-            program.append(text)
-        elif language in ("sh", "bash"):
-            lines = text.replace("\\\n", " ").splitlines()
-            commands += [shlex.split(line, comments=True) for line in lines if line.startswith("jaxrobust ")]
-    (tmp_path / "page.py").write_text("\n".join(program), "utf-8")
-    for arguments in [["page.py"], *(["-m", *command] for command in commands if command[1] != "ui")]:
+    for name, text in (files | {"page.py": program}).items():
+        (tmp_path / name).write_text(text, "utf-8")
+    for arguments in [["page.py"], *(["-m", *command] for command in commands)]:
         done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, f"{arguments}\n{done.stdout[-1000:]}\n{done.stderr[-3000:]}"
 
