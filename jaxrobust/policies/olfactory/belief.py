@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxrobust.policies.olfactory.kernels import as_one_kernel, total
+from jaxrobust.one_kernel import as_one_kernel
+from jaxrobust.policies.olfactory.kernels import total
 from jaxrobust.policies.olfactory.model import Model, level_of
 from jaxrobust.policies.olfactory.space import VECTOR, Belief, Space, cut
 from jaxrobust.policies.policy import MemoryPolicy, Percept
@@ -104,7 +105,7 @@ def _act(planner: Planner, belief: Belief, percept: Percept, key: jax.Array) -> 
     action = jnp.asarray(percept.last_action, jnp.int32).reshape(())
     has_read = percept.step > 0  # There is no reading before the first move.
     level = level_of(percept.observation)
-    return as_one_kernel(_step, planner, belief, action, level, has_read, key if planner.draws else None)
+    return _kernel(planner, belief, action, level, has_read, key if planner.draws else None)
 
 
 def _step(planner: Planner, belief: Belief, action: Any, level: Any, has_read: Any, key: Any) -> Any:
@@ -112,3 +113,6 @@ def _step(planner: Planner, belief: Belief, action: Any, level: Any, has_read: A
     belief = jax.tree.map(partial(jnp.where, has_read), updated, belief)
     action = planner.choose(planner.filter.space, planner.arrays, belief, key)
     return action.astype(jnp.int32), belief, {"recoveries": (has_read & impossible).astype(jnp.int32)}
+
+
+_kernel = jax.jit(partial(as_one_kernel, _step))  # Under `jit`, tracing it again gives the very same program.

@@ -66,7 +66,9 @@ def _reading_entropy(rest: jax.Array, spread: jax.Array, peak: jax.Array, at_pea
     remainder = total(jnp.where(chance > DOMINANT, 0, chance), [1])[:, None]
     log_chance = jnp.where(chance > DOMINANT, jnp.log1p(-remainder), _log(chance))
     log_ratio = jnp.log1p((rest / at_peak - spread) / whole)
-    return -total(rest * log_chance + jnp.where(peak * at_peak > 0, peak * at_peak * log_ratio, 0), [1])
+    # A GPU keeps subnormal numbers, and dividing by one overflows.
+    from_peak = jnp.where(peak * at_peak > TINY, peak * at_peak * log_ratio, 0)
+    return -total(rest * log_chance + from_peak, [1])
 
 
 def _merging(space: Space, belief: Belief, move: tuple[int, ...]) -> list[tuple[Edge, jax.Array]]:

@@ -18,9 +18,10 @@ from jax import lax
 from tqdm import trange
 
 from jaxrobust.envs.olfactory.figures import DISCOUNT
+from jaxrobust.one_kernel import as_one_kernel
 from jaxrobust.policies.olfactory.alpha_vectors import vector_planner
 from jaxrobust.policies.olfactory.belief import Planner
-from jaxrobust.policies.olfactory.kernels import as_one_kernel, sums
+from jaxrobust.policies.olfactory.kernels import sums
 from jaxrobust.policies.olfactory.model import Model
 from jaxrobust.policies.olfactory.space import Belief
 
