@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxrobust as jxr
-from jaxrobust.results import Result, report
+from jaxrobust.results import Result, plots, report, stored
 from jaxrobust.results.report import Verdict, write_report
 
 MARKUP = "<script>alert('é')</script> {{ 7 * 7 }}"
@@ -36,12 +36,25 @@ def test_invalid_episodes_are_the_worst():
 
 
 def test_a_large_saved_result_is_read_in_pieces(result, tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "_PIECE", 25)
-    monkeypatch.setattr(report, "MOST_PLOTTED", 50)
+    monkeypatch.setattr(stored, "_PIECE_ROWS", 25)
     loaded = jxr.load(result.save(tmp_path))
-    assert "a random 50 of the 96" in write_report(loaded, tmp_path / "r.html").read_text("utf-8")
+    write_report(loaded, tmp_path / "r.html")
+    pd.testing.assert_frame_equal(loaded.tables.sample("episodes", 50), result.tables.sample("episodes", 50))
     pd.testing.assert_frame_equal(report.worst_episodes(loaded), report.worst_episodes(result))
     assert not isinstance(loaded.tables.data["episodes"], pd.DataFrame)
+
+
+def test_a_figure_of_many_episodes_shows_an_even_sample_and_says_so(monkeypatch):
+    rows = stored.Tables({"rows": pd.DataFrame({"number": range(100_000)})}).sample("rows", 10_000)["number"]
+    assert rows.is_unique and np.bincount(rows // 25_000) == pytest.approx([2500] * 4, abs=200)
+    monkeypatch.setattr(plots, "MOST_EPISODES", 10)
+    result = jxr.evaluate("Thermostat-v0", jxr.agents.bang_bang("Thermostat-v0"), episodes=32, horizon=10)
+    ax = result.plot()
+    assert f"a random {sum(bar.get_height() for bar in ax.patches):.0f} of 32" in ax.get_ylabel()
+
+
+def test_a_replay_has_a_report(result, tmp_path):
+    assert "matches" in write_report(jxr.replay(result, 0, 0), tmp_path / "r.html").read_text("utf-8")
 
 
 def test_other_things_are_refused(tmp_path):

@@ -12,6 +12,7 @@ from scipy import stats
 from toys import Clock, rest
 
 import jaxrobust as jxr
+from jaxrobust.results.files import write_csv
 
 
 def lucky(observation):
@@ -105,10 +106,37 @@ def test_users_text_stays_text(tmp_path):
     result = run({"=1+1": lucky, "<b>$\\frac$</b>": rest, "_hidden": rest})
     assert "<b>" not in result._repr_html_()
     assert "&lt;b&gt;" in result._repr_html_()
-    assert "\n'=1+1," in (result.save(tmp_path) / "summary.csv").read_text()
+    assert '\n"\'=1+1",' in (result.save(tmp_path) / "summary.csv").read_text()
     ax = result.plot()
     ax.figure.canvas.draw()
     assert len(ax.get_legend().get_texts()) == 3
+
+
+def test_csv_files_read_back_as_they_were(tmp_path):
+    table = pd.DataFrame(
+        {
+            "a, b": np.float32([0.1, np.nan, -np.inf]),
+            "flag": [True, False, True],
+            "rank": pd.array([1, None, 3], "Int64"),
+            "label": pd.Categorical(['say "é",\nthen', None, "-x"]),
+            "level": pd.Categorical([0.5, 0.5, -1.5]),
+            "none": pd.Categorical([None] * 3),
+            "@mixed": [-1, "=1", [2, 3]],
+        }
+    )
+    for _ in range(2):
+        write_csv(table, tmp_path / "table.csv", append=True)
+    expected = {
+        "a, b": [0.1, np.nan, -np.inf],
+        "flag": [True, False, True],
+        "rank": [1, np.nan, 3],
+        "label": ['say "é",\nthen', np.nan, "'-x"],
+        "level": [0.5, 0.5, -1.5],
+        "none": [np.nan] * 3,
+        "'@mixed": ["-1", "'=1", "[2, 3]"],
+    }
+    twice = pd.DataFrame({name: values * 2 for name, values in expected.items()})
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "table.csv"), twice)
 
 
 def test_printing(result):

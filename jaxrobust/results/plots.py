@@ -25,6 +25,7 @@ _TITLES = {
 }
 _MOST_ROWS = 60  # In a list of conditions. More cannot be read, so the worst are shown.
 _MOST_POINTS = 2000
+MOST_EPISODES = 250_000  # In a figure of single episodes. Of more, it shows a random sample.
 _MOST_PANELS = 24
 _BINS = 16
 
@@ -54,12 +55,19 @@ def conditions(result: Any, ax: Any, y: str | None) -> Any:
 
 
 def _distributions(ax: Any, result: Any) -> None:
-    episodes = result.episodes.dropna(subset="episode_return")
+    episodes, sample = _episodes(result)
+    episodes = episodes.dropna(subset="episode_return")
     edges = np.histogram_bin_edges(episodes["episode_return"], 40)
     for name, rows in series(episodes, ["policy"]):
         ax.hist(rows["episode_return"], edges, alpha=0.7, label=name)
-    ax.set(xlabel="return", ylabel="episodes")
+    ax.set(xlabel="return", ylabel=f"episodes{sample}")
     legend(ax)
+
+
+def _episodes(result: Any) -> tuple[pd.DataFrame, str]:
+    """Those to draw, and words for a label if they are only a sample."""
+    episodes, count = result.tables.sample("episodes", MOST_EPISODES), result.tables.count("episodes")
+    return episodes, f" (a random {len(episodes):,} of {count:,})" * (len(episodes) < count)
 
 
 def _curves(ax: Any, result: Any, x: str, y: str | None) -> None:
@@ -89,10 +97,9 @@ def _ranges(ax: Any, result: Any, y: str) -> None:
     summary = result.summary
     if "policy" in summary and len(result.settings["conditions"]) == 1:  # Then the policies are the rows.
         summary = summary.drop(columns="condition").rename(columns={"policy": "condition"})
-    worst = summary.groupby("condition", observed=True, sort=False)[y].min()
-    shown = [
-        name for name in worst.index if name in worst.nsmallest(_MOST_ROWS).index or len(worst) <= _MOST_ROWS
-    ]
+    # A condition with no valid episode has no figure, and is the worst of all.
+    worst = summary[y].fillna(-np.inf).groupby(summary["condition"], observed=True, sort=False).min()
+    shown = list(worst.index[worst.rank(method="first") <= _MOST_ROWS])
     groups = list(series(summary[summary["condition"].isin(shown)], ["policy"]))
     for number, (name, rows) in enumerate(groups):
         place = np.arange(len(rows)) + 0.15 * (number - (len(groups) - 1) / 2)
@@ -114,7 +121,7 @@ def _is_full_grid(rows: pd.DataFrame, swept: list[str]) -> bool:
 
 
 def scenario(result: Any, ax: Any, y: str) -> np.ndarray:
-    episodes = result.episodes
+    episodes, sample = _episodes(result)
     y, drawn = column(episodes, y), result.settings["drawn"]
     names = [name for name in episodes if name in drawn or name.rpartition("_")[0] in drawn][:_MOST_PANELS]
     if not names:
@@ -128,7 +135,7 @@ def scenario(result: Any, ax: Any, y: str) -> np.ndarray:
         if ax.get_subplotspec() is None or ax.get_subplotspec().is_first_col():
             label_axis(ax.yaxis, y)
     legend(axes[0])
-    suptitle(axes, title(result, "means with 95% intervals"))
+    suptitle(axes, title(result, f"means with 95% intervals{sample}"))
     return axes
 
 

@@ -1,7 +1,6 @@
 """Results as one HTML file that needs no other file, no script and no network."""
 
 import base64
-import copy
 import io
 import json
 import os
@@ -12,20 +11,16 @@ from typing import Any, NamedTuple
 import jinja2
 import matplotlib.pyplot as plt
 import pandas as pd
-import pyarrow.parquet as pq
 
 from jaxrobust import __version__
 from jaxrobust.errors import InputError
 from jaxrobust.results import files
-from jaxrobust.results.display import headline
 from jaxrobust.results.probes import ProbeResult
 from jaxrobust.results.result import Report
-from jaxrobust.results.stored import StoredTable, Tables
+from jaxrobust.results.stored import Tables
 
 MOST_ROWS = 500  # Of a table. The saved result has them all.
-MOST_PLOTTED = 2_000_000  # Episodes. Figures of more than this show a random sample.
 WORST = 10
-_PIECE = 500_000
 _DPI = 144
 _LONG_TABLES = ("episodes", "trajectories")
 _LONGEST_SETTING = 2000
@@ -77,12 +72,6 @@ def write_report(
 
 def pictures_of(result: Report) -> dict[str, bytes]:
     """Its figures as PNG files."""
-    if (count := _episode_count(result)) > MOST_PLOTTED:
-        sample = pd.concat(
-            piece.sample(frac=MOST_PLOTTED / count, random_state=0) for piece in _pieces(result)
-        )
-        result = copy.copy(result)
-        result.tables = Tables(result.tables.data | {"episodes": sample.sort_index()})
     pictures = {}
     for name, figure in result.figures().items():
         figure.savefig(file := io.BytesIO(), format="png", dpi=_DPI)
@@ -103,36 +92,21 @@ def worst_episodes(result: Report) -> pd.DataFrame:
     def worst(episodes: pd.DataFrame) -> pd.DataFrame:
         return episodes.loc[episodes["episode_return"].fillna(float("-inf")).nsmallest(WORST).index]
 
-    return worst(pd.concat(map(worst, _pieces(result)))).reset_index(drop=True)
-
-
-def _episode_count(result: Report) -> int:
-    return len(result.tables.data.get("episodes", ()))
-
-
-def _pieces(result: Report) -> Iterator[pd.DataFrame]:
-    """Its episodes, indexed by position. Those of a streamed study may not fit in memory together."""
-    table = result.tables.data["episodes"]
-    if not isinstance(table, StoredTable):
-        yield table.reset_index(drop=True)
-        return
-    with table.open() as file:
-        first = 0
-        for batch in pq.ParquetFile(file, pre_buffer=False).iter_batches(_PIECE):
-            yield batch.to_pandas().set_axis(pd.RangeIndex(first, first := first + len(batch)))
+    return worst(pd.concat(map(worst, result.tables.pieces("episodes")), ignore_index=True)).reset_index(
+        drop=True
+    )
 
 
 def _section(name: str, result: Report, verdicts: Sequence[Verdict], pictures: Any) -> dict[str, Any]:
     pictures = pictures_of(result) if pictures is None else pictures
-    tables, count = tables_of(result), _episode_count(result)
+    tables = tables_of(result)
     return {
         "name": name,
-        "headline": headline(result.settings),
+        "headline": result.headline(),
         "verdicts": verdicts,
         "brief": _table(result.brief()),
         "pictures": {key: base64.b64encode(picture).decode() for key, picture in pictures.items()},
-        "sample": f"{MOST_PLOTTED:,} of the {count:,}" if count > MOST_PLOTTED else None,
-        "worst": _table(worst_episodes(result)) if count else None,
+        "worst": _table(worst_episodes(result)) if tables.count("episodes") else None,
         "tables": {key: _table(tables[key]) for key in tables if key not in _LONG_TABLES},
         "settings": dict(_settings(result.settings)),
     }

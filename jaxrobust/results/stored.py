@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,6 +18,7 @@ import pyarrow.parquet as pq
 from jaxrobust.errors import InputError
 
 _SMALL_BYTES = 16 << 20
+_PIECE_ROWS = 500_000
 
 
 class StoredFile:
@@ -48,11 +50,16 @@ class StoredTable(StoredFile):
     def __len__(self) -> int:
         return self._rows
 
-    def read(self, filters: Any = None) -> pd.DataFrame:
+    @contextlib.contextmanager
+    def checked(self) -> Iterator[IO[bytes]]:
+        """Parquet would read a changed byte as another number."""
         with self.open() as file:
-            # Parquet would read a changed byte as another number.
             if checksum(file) != self._checksum:
                 raise InputError(f"{self._path} is damaged, or has been changed since it was saved.")
+            yield file
+
+    def read(self, filters: Any = None) -> pd.DataFrame:
+        with self.checked() as file:
             return pd.read_parquet(file, filters=filters)
 
 
@@ -70,8 +77,7 @@ class TableInPieces:
     def write(self, path: Path) -> None:
         schema = pa.Schema.from_pandas(self.template, preserve_index=False)
         categories = self.template.select_dtypes("category")
-        # Dictionaries take longer to build than they save on columns of measurements.
-        with pq.ParquetWriter(path, schema, use_dictionary=list(categories), compression="zstd") as writer:
+        with pq.ParquetWriter(path, schema, **parquet_options(self.template)) as writer:
             for piece in self.pieces:
                 piece = piece.reindex(columns=self.template.columns)
                 for name, column in categories.items():
@@ -94,6 +100,36 @@ class Tables(collections.UserDict[str, Any]):
         if isinstance(table, StoredTable):
             return table.read([(column, "==", value)])
         return table[table[column] == value]
+
+    def count(self, name: str) -> int:
+        return len(self.data.get(name, ()))
+
+    def pieces(self, name: str) -> Iterator[pd.DataFrame]:
+        """A table's rows in order. Those of a streamed study may not fit in memory together."""
+        table = self.data[name]
+        if not isinstance(table, StoredTable):
+            yield table
+            return
+        with table.checked() as file:
+            for batch in pq.ParquetFile(file, pre_buffer=False).iter_batches(_PIECE_ROWS):
+                yield batch.to_pandas()
+
+    def sample(self, name: str, most: int) -> pd.DataFrame:
+        """The whole table, or of a larger one about `most` random rows, in their order."""
+        if self.count(name) <= most:
+            return self[name]
+        # Geometric gaps give every row the same chance, at the cost of the chosen ones alone.
+        chosen = np.random.default_rng(0).geometric(most / self.count(name), 2 * most).cumsum() - 1
+        parts = []
+        for piece in self.pieces(name):
+            parts.append(piece.iloc[chosen[: np.searchsorted(chosen, len(piece))]])
+            chosen = chosen[len(parts[-1]) :] - len(piece)
+        return pd.concat(parts, ignore_index=True)
+
+
+def parquet_options(table: pd.DataFrame) -> dict[str, Any]:
+    """Dictionaries take longer to build than they save on columns of measurements."""
+    return {"use_dictionary": list(table.select_dtypes("category")), "compression": "zstd"}
 
 
 def checksum(file: Any) -> str:

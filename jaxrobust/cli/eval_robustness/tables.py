@@ -1,6 +1,5 @@
 """eval_statistics.csv and eval_results.csv, whose column names users' scripts rely on."""
 
-import io
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -53,16 +52,7 @@ class ResultsFile:
                 columns[name] = values[:, channel] if channel < values.shape[1] else np.nan
         for name, values in self._labels.items():
             columns[str(name)] = pd.Categorical([values[steps.position]]).repeat(len(time))
-        table = pd.DataFrame(columns)
-        header = _csv(table.iloc[:0]) if self._path.exists() else ""
-        with self._path.open("a", encoding="utf-8", newline="") as file:
-            file.write(_csv(table).removeprefix(header))
-
-
-def _csv(table: pd.DataFrame) -> str:
-    text: Any = io.StringIO()
-    write_csv(table, text)
-    return text.getvalue()
+        write_csv(pd.DataFrame(columns), self._path, append=True)
 
 
 def _figures(outcomes: Outcomes) -> dict[str, float]:
