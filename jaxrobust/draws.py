@@ -6,6 +6,7 @@ arithmetic: on CPU JAX runs it as a loop that XLA can neither fuse nor vectorise
 """
 
 import math
+import operator
 import zlib
 from typing import Any, NamedTuple
 
@@ -42,10 +43,12 @@ def threefry(k0: jax.Array, k1: jax.Array, x0: jax.Array, x1: jax.Array) -> tupl
     return x0, x1
 
 
-@jax.jit
-def root_of(key: jax.Array) -> jax.Array:
+def root_of(key: Any) -> Any:
     """The two words that all draws come from. Hashing keeps neighbouring seeds' streams apart."""
-    return jax.random.bits(key, (2,), jnp.uint32)
+    words = jax.random.key_data(key) if is_key(key) else key
+    # In NumPy where it can be, which has nothing to compile.
+    hashed = threefry.__wrapped__ if isinstance(words, np.ndarray) else threefry
+    return operator.xor(*hashed(words[:1], words[1:2], np.zeros(2, np.uint32), np.arange(2, dtype=np.uint32)))
 
 
 class Draws(NamedTuple):
@@ -61,7 +64,7 @@ class Draws(NamedTuple):
 
     def uniform(self, stream: str, shape: Shape = ()) -> jax.Array:
         """Uniform in the open interval (0, 1), so that every inverse CDF is finite."""
-        return _to_uniform(self.bits(stream, shape))
+        return _kept(_to_uniform(self.bits(stream, shape)))
 
     def normal(self, stream: str, shape: Shape = ()) -> jax.Array:
         return _to_normal(self.bits(stream, shape))
@@ -96,15 +99,21 @@ def _to_normal(bits: jax.Array) -> jax.Array:
     total = jnp.zeros_like(w)
     for near, far in zip(_CENTRE, _TAILS, strict=True):
         total = total * w + jnp.where(central, np.float32(near), np.float32(far))
-    return math.sqrt(2) * total * x
+    return _kept(math.sqrt(2) * total * x)
+
+
+def _kept(x: jax.Array) -> jax.Array:
+    """A finite `x`, marked to be stored. XLA repeats cheap operations for each user, but never a division."""
+    return x / (0 * x + 1)
 
 
 def is_key(value: Any) -> bool:
     return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
-def seed_key(seed: Any) -> jax.Array:
-    return jax.random.key(whole_number("seed", seed, 0, 2**32 - 1))
+def seed_key(seed: Any) -> Any:
+    """The words of `jax.random.key(seed)`, which JAX also takes for a key."""
+    return np.array([0, whole_number("seed", seed, 0, 2**32 - 1)], np.uint32)
 
 
 def as_key(words: jax.Array, dtype: Any) -> jax.Array:

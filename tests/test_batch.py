@@ -8,7 +8,7 @@ import pytest
 
 import jaxrobust as jxr
 from jaxrobust.engine import runner
-from jaxrobust.engine.tile import choose_shape
+from jaxrobust.engine.shape import choose_shape
 from jaxrobust.results import files, summary
 from jaxrobust.studies.parts import Parts
 
@@ -167,7 +167,7 @@ def test_tiles_adapt_to_the_devices_memory():
         world = World(Setup.of("Thermostat-v0", None, seed_key(0)), Cases.of(1))
         [job] = Plan([world], policy, None, False).jobs
         device = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": gigabytes << 30})
-        return choose_shape(job.program, 10**8, 150, device, None).width
+        return choose_shape(job.program, 1, 10**8, 150, device, None).width
 
     assert width(100_000, 64) == 8 * width(100_000, 8)
     assert width(100_000, 8) * 100_000 * 4 < 8 << 30

@@ -17,7 +17,7 @@ from toys import Clock, DictClock, earn_one, echo, rest
 import jaxrobust as jxr
 from jaxrobust.draws import Draws, root_of
 from jaxrobust.engine import compiled, runner
-from jaxrobust.engine.tile import Shape
+from jaxrobust.engine.shape import Shape
 
 
 def linear(weights, observation, key):

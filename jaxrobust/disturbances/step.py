@@ -147,10 +147,12 @@ def _blend(part: Disturbance, hook: str, active: Any, disturbed: Any, value: Any
         if new is not old
     ):
         raise InputError(f"{kind}.{hook} got {shapes_of(value)} and must not return {shapes_of(disturbed)}.")
-    blended = [
-        old
-        if new is old or mask is False
-        else jnp.where(active & mask, new, old).astype(jnp.result_type(old))
-        for new, old, mask in zip(jax.tree.leaves(disturbed), leaves, channel_masks(part, value), strict=True)
-    ]
-    return jax.tree.unflatten(structure, blended)
+
+    def blend(new: Any, old: Any, mask: Any) -> Any:
+        if new is old or mask is False:
+            return old
+        # Flat, as a CPU vectorises only the last axis, and an image's is short.
+        chosen = jnp.where(active & jnp.ravel(mask), jnp.ravel(new), jnp.ravel(old))
+        return chosen.reshape(np.shape(old)).astype(jnp.result_type(old))
+
+    return jax.tree.unflatten(structure, map(blend, jax.tree.leaves(disturbed), leaves, channel_masks(part, value)))

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,9 +15,10 @@ import numpy as np
 
 from jaxrobust.engine import episode
 from jaxrobust.engine.episode import Row, Task
-from jaxrobust.engine.job import Job, Outcomes, Worker, cut_up, devices
+from jaxrobust.engine.job import Job, Outcomes, Worker, cut_up, devices, extent, from_grains, grains
 from jaxrobust.engine.program import Leaves, Program, TracedTask
-from jaxrobust.engine.tile import Loop, Shape, Tile, choose_shape, for_one_tile, has_ended
+from jaxrobust.engine.shape import Shape, choose_shape, for_one_tile
+from jaxrobust.engine.tile import Loop, Tile, has_ended
 from jaxrobust.engine.tracing import Code
 from jaxrobust.errors import InputError
 from jaxrobust.fields import is_concrete
@@ -37,8 +39,7 @@ class CompiledJob(Job):
         self.traced = TracedTask(task, self.row)
         check_parameters_are_read(self.traced.row_reads)
         self.program, lanes = self.traced.program, getattr(task.policy, "lanes", None)
-        rows_in_all = conditions * episodes
-        self.adopt(list(choose_shape(self.program, rows_in_all, self.horizon, devices()[0], lanes)))
+        self.adopt(list(choose_shape(self.program, conditions, episodes, self.horizon, devices()[0], lanes)))
         self.is_random, self.policy_samples = self.traced.is_random, self.traced.policy_samples
 
     def with_weights(self, policy: Any) -> "CompiledJob":
@@ -57,7 +58,7 @@ class CompiledJob(Job):
 
     def adopt(self, layout: list[Any]) -> None:
         self.shape = Shape(*layout)
-        self.width, self.capacity = self.shape.width, self.shape.capacity
+        self.width, self.capacity, self.grain = self.shape.width, self.shape.capacity, self.shape.grain
 
     def worker(self, device: Any) -> Worker:
         return _Executable(self, self.shape, device).run
@@ -72,26 +73,28 @@ class CompiledJob(Job):
         executable = _Executable(self, shape, devices()[0])
         traced = self.traced.trace(episode.describe, self.traced.lane)
         operands = traced.constants, executable.operands[: self.program.shared]
-        down = min(episodes.stop - episodes.start, self.width)
-        for block in cut_up(conditions, episodes, self.width // down, down):
+        down = min(episodes.stop - episodes.start, self.width // shape.together)
+        across = shape.together if shape.together > 1 else self.width // down
+        for block in cut_up(conditions, episodes, across, down):
             rows, count, tile = executable.start(*block)
             names = dict(zip(("condition", "episode"), (x.ravel() for x in np.mgrid[block]), strict=True))
+            lane = from_grains(np.arange(count), extent(*block), self.grain).ravel()
             tile, finished = executable.advance(rows, count, tile, budget=1)  # Only fills the lanes.
             while finished < count:
                 running, values = jax.device_get(
                     described(traced.code, self.program, shape, *operands, tile.lanes)
                 )
-                step = names | dict(zip(traced.output, values, strict=True))
-                yield {name: column[:count][running[:count]] for name, column in step.items()}
+                step = names | {name: x[lane] for name, x in zip(traced.output, values, strict=True)}
+                yield {name: column[running[lane]] for name, column in step.items()}
                 tile, finished = executable.advance(rows, count, tile, budget=1)
 
     def outcomes(self) -> dict[str, jax.Array]:
         """All outcomes from one tile, as a pure computation that a caller can trace."""
-        size, count = (self.conditions, self.episodes), self.conditions * self.episodes
-        shape = for_one_tile(self.shape, count)
-        rows, _ = self.block(slice(0, size[0]), slice(0, size[1]), shape.capacity, jnp)
+        size = self.conditions, self.episodes
+        shape = for_one_tile(self.shape, *size)
+        rows, count = self.block(slice(0, size[0]), slice(0, size[1]), shape.capacity, jnp, shape.grain)
         outcomes = _run_whole(self.program, shape, self.traced.operands, jax.tree.leaves(rows), count)
-        return {name: x[:count].reshape(size + x.shape[1:]) for name, x in outcomes.items()}
+        return {name: from_grains(x, size, shape.grain) for name, x in outcomes.items()}
 
 
 class _Executable:
@@ -107,7 +110,7 @@ class _Executable:
         self.operands = jax.device_put(job.traced.operands, device)
 
     def start(self, conditions: slice, episodes: slice) -> tuple[Leaves, int, Tile]:
-        rows, count = self._job.block(conditions, episodes, self._job.capacity)
+        rows, count = self._job.block(conditions, episodes, self._job.capacity, grain=self._job.grain)
         return jax.device_put(jax.tree.leaves(rows), self._device), count, self._empty
 
     def advance(self, rows: Leaves, count: int, tile: Tile, budget: int) -> tuple[Tile, int]:
@@ -117,18 +120,28 @@ class _Executable:
     def run(
         self, conditions: slice, episodes: slice, stop: threading.Event, report: Callable[[int], None]
     ) -> Outcomes:
+        """A block that has more episodes than a tile holds takes several."""
+        job, size = self._job, extent(conditions, episodes)
+        down = job.capacity // (grains(size, job.grain)[0] * math.prod(job.grain)) * job.grain[1]
+        tiles = [self._run_tile(*each, stop, report) for each in cut_up(conditions, episodes, size[0], down)]
+        if len(tiles) == 1:
+            return tiles[0]
+        return {name: np.concatenate([tile[name] for tile in tiles], axis=1) for name in tiles[0]}
+
+    def _run_tile(
+        self, conditions: slice, episodes: slice, stop: threading.Event, report: Callable[[int], None]
+    ) -> Outcomes:
         rows, count, tile = self.start(conditions, episodes)
-        finished = 0
+        size, finished = extent(conditions, episodes), 0
         while finished < count and not stop.is_set():
             began, before, budget = time.perf_counter(), finished, self._budget
             tile, finished = self.advance(rows, count, tile, budget)
             if finished < count:
                 growth = min(_CALL_SECONDS / (time.perf_counter() - began), 64)
                 self._budget = int(np.clip(budget * growth, 1, 1 << 30))
-            report(finished - before)
-        size = conditions.stop - conditions.start, episodes.stop - episodes.start
+            report(min(finished, math.prod(size)) - min(before, math.prod(size)))
         columns = {name: np.asarray(tile.outcomes[name]) for name in self._job.program.columns}
-        return {name: x[:count].reshape(size + x.shape[1:]) for name, x in columns.items()}
+        return {name: from_grains(x, size, self._job.grain) for name, x in columns.items()}
 
 
 @functools.lru_cache(maxsize=128)

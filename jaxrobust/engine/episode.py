@@ -74,6 +74,8 @@ class Lane(NamedTuple):
 
     tally: Tally
     row: Row
+    step: jax.Array  # Unlike the tally's length it runs on, so lanes that began together share it.
+    over: jax.Array  # Terminated or truncated. Nothing reads it; it shows what an episode's length depends on.
     observation: Any
     memory: Any  # The policy's.
     memories: dict[str, Any]  # The disturbances'.
@@ -117,9 +119,9 @@ def begin(task: Task, row: Row) -> Lane:
     for name, measure in task.measures.items():
         with blaming(f"The measure {name!r}"):
             accumulators[name] = measure.init(state, params)
-    zero = jnp.zeros(())
-    tally = Tally(jnp.int32(RUNNING), jnp.int32(0), zero, zero, state, accumulators, {})
-    return Lane(tally, row, observation, memory, {}, zero_action(task.env.action_space(params)), zero)
+    zero, step, action = jnp.zeros(()), jnp.int32(0), zero_action(task.env.action_space(params))
+    tally = Tally(jnp.int32(RUNNING), step, zero, zero, state, accumulators, {})
+    return Lane(tally, row, step, jnp.bool(False), observation, memory, {}, action, zero)
 
 
 def reset(env: Any, key: jax.Array, params: Any, start: Mapping[str, Any]) -> tuple[Any, Any]:
@@ -138,7 +140,7 @@ def reset_params(task: Task, row: Row) -> Any:
 
 
 def decide(task: Task, lane: Lane) -> Decision:
-    row, step = lane.row, lane.tally.length
+    row, step = lane.row, lane.step
     world = _world(task, row, step, lane.tally.state, lane.memories)
     seen = world.disturb(row.disturbance, row.switches, "observation", lane.observation)
     with blaming(f"The policy, on an observation {shapes_of(seen)},"):
@@ -158,7 +160,7 @@ def decide(task: Task, lane: Lane) -> Decision:
 
 def respond(task: Task, lane: Lane, decision: Decision) -> Response:
     # `step_env`, as `step` would pay for a reset on every step and hide the last observation.
-    key = Draws(task.root, lane.row.episode, lane.tally.length).key("step")
+    key = Draws(task.root, lane.row.episode, lane.step).key("step")
     with blaming("The environment's step"):
         observation, state, reward, terminated, info = task.env.step_env(
             key, decision.state, decision.applied_action, decision.params
@@ -171,9 +173,9 @@ def respond(task: Task, lane: Lane, decision: Decision) -> Response:
 def record(task: Task, lane: Lane, decision: Decision, response: Response) -> tuple[Lane, Transition]:
     tally, row = lane.tally, lane.row
     total, rounding = compensated_add(tally.total, tally.rounding, response.reward)
-    length = tally.length + 1
+    length = lane.step + 1
     truncated = (response.truncated | (length >= task.horizon)) & ~response.terminated
-    draws = Draws(task.root, row.episode, tally.length)
+    draws = Draws(task.root, row.episode, lane.step)
     world = World(
         task.env, decision.params, response.state, task.policy, draws, {**decision.memories}, task.greatest
     )
@@ -199,7 +201,8 @@ def record(task: Task, lane: Lane, decision: Decision, response: Response) -> tu
             accumulators[name] = measure.update(tally.accumulators[name], step)
     diagnostics = {name: tally.diagnostics.get(name, 0) + x for name, x in decision.diagnostics.items()}
     tally = Tally(_ending(step, decision), length, total, rounding, step.state, accumulators, diagnostics)
-    return Lane(tally, row, step.observation, decision.memory, world.memories, step.action, told_reward), step
+    remembered = decision.memory, world.memories, step.action, told_reward
+    return Lane(tally, row, length, step.terminated | truncated, step.observation, *remembered), step
 
 
 def advance(task: Task, lane: Lane) -> tuple[Lane, Transition]:
@@ -236,7 +239,7 @@ def describe(task: Task, lane: Lane) -> dict[str, Any]:
 
 
 def step_fields(before: Lane, step: Transition) -> dict[str, Any]:
-    signals = {"step": before.tally.length, "observation": before.observation}
+    signals = {"step": before.step, "observation": before.observation}
     signals |= {name: getattr(step, name) for name in ("seen", "action", "applied_action", "reward")}
     extras = {"state": before.tally.state, "next_state": step.state, "info": step.info}
     fields = collections.OrderedDict[str, Any]()  # JAX would sort a plain dict's keys.
@@ -265,7 +268,7 @@ def _ending(step: Transition, decision: Decision) -> jax.Array:
         (~jnp.isfinite(step.episode_return), invalid + INVALID_CAUSES.index("reward")),
         (~is_finite(step.observation), invalid + INVALID_CAUSES.index("observation")),
         (~decision.valid_action, invalid + INVALID_CAUSES.index("action")),
-        (~is_finite(step.seen), invalid + INVALID_CAUSES.index("observation")),
+        (~is_finite(jax.tree.map(jnp.ravel, step.seen)), invalid + INVALID_CAUSES.index("observation")),
     ]:
         ending = jnp.where(happened, code, ending)
     return ending

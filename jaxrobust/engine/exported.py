@@ -13,7 +13,8 @@ from jaxrobust.engine import episode
 from jaxrobust.engine.compiled import CPU_OPTIONS, CompiledJob, described
 from jaxrobust.engine.job import Outcomes, devices
 from jaxrobust.engine.program import Leaves, Program
-from jaxrobust.engine.tile import Loop, Shape, Tile
+from jaxrobust.engine.shape import Shape
+from jaxrobust.engine.tile import Loop, Tile
 from jaxrobust.engine.tracing import Code
 
 

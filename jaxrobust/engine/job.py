@@ -1,6 +1,7 @@
 """A job: one task, and a table of rows to run it on."""
 
 import abc
+import math
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -29,6 +30,7 @@ class Job(abc.ABC):
 
     width: int  # Episodes that run together.
     capacity: int  # The most rows in a block.
+    grain: tuple[int, int] = (1, 1)  # Blocks of other multiples of conditions and episodes leave lanes idle.
     is_random: bool  # Whether another seed could give other outcomes.
     policy_samples: bool
 
@@ -96,15 +98,17 @@ class Job(abc.ABC):
         order = np.lexsort([joined[name] for name in ("step", "episode", "condition")])
         return {name: values[order] for name, values in joined.items()}
 
-    def block(self, conditions: slice, episodes: slice, capacity: int, xp: Any = np) -> tuple[Row, int]:
-        """Rows on one axis, condition by condition and padded to `capacity`, and how many there are."""
-        size = conditions.stop - conditions.start, episodes.stop - episodes.start
-        count = size[0] * size[1]
+    def block(
+        self, conditions: slice, episodes: slice, capacity: int, xp: Any = np, grain: tuple[int, int] = (1, 1)
+    ) -> tuple[Row, int]:
+        """Rows on one axis, `in_grains` and padded to `capacity`, and how many there are."""
+        size = extent(conditions, episodes)
+        count = math.prod(grains(size, grain)) * math.prod(grain)
 
         def cut(leaf: Any, like: Any) -> Any:
             leaf = leaf[conditions] if leaf.shape[0] > 1 else leaf
             leaf = leaf[:, episodes] if leaf.shape[1] > 1 else leaf
-            flat = xp.broadcast_to(xp.asarray(leaf, like.dtype), size + like.shape).reshape(-1, *like.shape)
+            flat = in_grains(xp.broadcast_to(xp.asarray(leaf, like.dtype), size + like.shape), grain, xp)
             return xp.concatenate([flat, xp.zeros((capacity - count, *like.shape), like.dtype)])
 
         return jax.tree.map(cut, self.rows, self.row), count
@@ -121,6 +125,31 @@ def cut_up(conditions: slice, episodes: slice, across: int, down: int) -> Iterat
     for e in range(episodes.start, episodes.stop, down):
         for c in range(conditions.start, conditions.stop, across):
             yield slice(c, min(c + across, conditions.stop)), slice(e, min(e + down, episodes.stop))
+
+
+def extent(conditions: slice, episodes: slice) -> tuple[int, int]:
+    return conditions.stop - conditions.start, episodes.stop - episodes.start
+
+
+def grains(size: tuple[int, int], grain: tuple[int, int]) -> tuple[int, int]:
+    """How many it takes to cover `size`, along each axis."""
+    return math.ceil(size[0] / grain[0]), math.ceil(size[1] / grain[1])
+
+
+def in_grains(table: Any, grain: tuple[int, int], xp: Any) -> Any:
+    """[conditions, episodes, ...] on one axis, a grain after another. Copies of its edges fill the last."""
+    (across, down), rest = grains(table.shape, grain), table.shape[2:]
+    missing = [(0, across * grain[0] - table.shape[0]), (0, down * grain[1] - table.shape[1])]
+    if np.any(missing):
+        table = xp.pad(table, missing + [(0, 0)] * len(rest), mode="edge")
+    return table.reshape(across, grain[0], down, grain[1], *rest).swapaxes(1, 2).reshape(-1, *rest)
+
+
+def from_grains(flat: Any, size: tuple[int, int], grain: tuple[int, int]) -> Any:
+    """The inverse of `in_grains`, for a table of this `size`."""
+    (across, down), rest = grains(size, grain), flat.shape[1:]
+    table = flat[: across * down * math.prod(grain)].reshape(across, down, *grain, *rest).swapaxes(1, 2)
+    return table.reshape(across * grain[0], down * grain[1], *rest)[: size[0], : size[1]]
 
 
 def _one_row(leaf: Any) -> jax.ShapeDtypeStruct:

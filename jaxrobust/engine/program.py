@@ -13,7 +13,8 @@ import numpy as np
 from jaxrobust.draws import is_key
 from jaxrobust.engine import episode
 from jaxrobust.engine.episode import RUNNING, Lane, Row, Task
-from jaxrobust.engine.tracing import Code, Traced, trace
+from jaxrobust.engine.fingerprint import fingerprint
+from jaxrobust.engine.tracing import Code, Traced, equations, trace
 from jaxrobust.errors import InputError
 from jaxrobust.fields import named_fields, path_name
 from jaxrobust.spaces import shapes_of
@@ -44,7 +45,7 @@ class Program:
     stages: tuple[Stage, Stage, Stage]
     shared: int  # How many operands all the stages take.
     columns: tuple[str, ...]
-    visible: tuple[bool, ...]  # Lane leaves that are kept up to date even if no column reads them.
+    names: tuple[str, ...]  # Of a lane's leaves.
 
     def begin(self, operands: Leaves, row: Leaves) -> Leaves:
         return self._run(self.stages[0], operands, row)
@@ -73,6 +74,10 @@ class Program:
     def outcomes(self) -> dict[str, Any]:
         return {name: v.aval for name, v in zip(self.columns, self.stages[2].code.jaxpr.outvars, strict=True)}
 
+    @property
+    def calls_python(self) -> bool:
+        return any("callback" in e.primitive.name for each in self.stages for e in equations(each.code.jaxpr))
+
     def _run(self, stage: Stage, operands: Leaves, leaves: Leaves) -> Leaves:
         return stage.code(operands[stage.constants], *operands[: self.shared], *leaves)
 
@@ -86,13 +91,27 @@ class Reads(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def reads(program: Program, also: tuple[bool, ...] | None = None) -> Reads:
-    """What the columns read, along with the lane leaves in `also`, over any number of steps."""
-    begin, step, finish = (stage.code for stage in program.stages)
+def reads(program: Program, also: tuple[str, ...] = ()) -> Reads:
+    """What the columns read, along with the lane leaves whose names start as in `also`."""
+    live = np.array(program.stages[2].code.reads([True] * len(program.columns)))
+    live[program.shared :] |= [name.startswith(also) for name in program.names]
+    return _sources(program, live)
+
+
+@functools.lru_cache(maxsize=256)
+def has_one_length(program: Program) -> bool:
+    """Whether all valid episodes end on the same step, as neither their rows nor any draw has a say."""
+    over = np.array([False] * program.shared + [name == "over" for name in program.names])
+    sources = _sources(program, over, through_ending=False)
+    return not any(sources.row) and not any(sources.shared[: _SHARED.index("horizon")])
+
+
+def _sources(program: Program, live: np.ndarray, through_ending: bool = True) -> Reads:
+    """What the `live` operands and lane leaves depend on, over any number of steps."""
+    begin, step, _ = (stage.code for stage in program.stages)
     count = program.shared
-    live = np.array(finish.reads([True] * len(program.columns)))
-    live[count:] |= np.array(also or False)
-    while (wider := live | step.reads(live[count:].tolist())).sum() > live.sum():
+    followed = through_ending | (np.arange(len(live)) != count)
+    while (wider := live | followed & step.reads(live[count:].tolist())).sum() > live.sum():
         live = wider
     first = begin.reads(live[count:].tolist())
     return Reads(
@@ -106,17 +125,25 @@ class TracedTask:
     def __init__(self, task: Task, row: Row, advance: Callable[..., Any] = episode.advance) -> None:
         self._advance = advance
         self._take(task)
+        rows, structure = jax.tree.flatten(row)
+        code = task.env, task.measures, task.greatest, advance, self._structure, self._leaves, structure
+        seen = fingerprint(code)
+        slot = _slot(seen, *map(jax.typeof, self._shared + rows), repr(jax.config.values)) if seen else []
+        self.program, constants, lane = slot[0] if slot else self._traced(row)
+        if not slot and not self.program.calls_python:  # A callback would keep the objects of this call.
+            slot.append((self.program, jax.tree.map(_own_copy, constants), lane))
+        self.operands, self.lane = self._shared + constants, lane._replace(row=row)
+
+    def _traced(self, row: Row) -> tuple[Program, Leaves, Lane]:
         begin, step = self._settled(row)
-        self.lane: Lane = step.output
-        finish = self.trace(episode.finish, self.lane)
-        stages, self.operands = [], list(self._shared)
+        finish = self.trace(episode.finish, step.output)
+        stages, constants = [], []
         for traced in (begin, step, finish):
-            stages.append(
-                Stage(traced.code, slice(len(self.operands), len(self.operands) + len(traced.constants)))
-            )
-            self.operands += traced.constants
-        visible = tuple(name.startswith(("tally.state", "observation")) for name in named_fields(self.lane))
-        self.program = Program((*stages,), len(self._shared), tuple(finish.output), visible)  # type: ignore[arg-type]
+            first = len(self._shared) + len(constants)
+            stages.append(Stage(traced.code, slice(first, first + len(traced.constants))))
+            constants += traced.constants
+        names = tuple(named_fields(step.output))
+        return Program((*stages,), len(self._shared), tuple(finish.output), names), constants, step.output  # type: ignore[arg-type]
 
     def with_weights(self, task: Task) -> "TracedTask":
         """For a task that differs in the numbers of its policy alone, which needs no new trace."""
@@ -172,6 +199,16 @@ class TracedTask:
         if _layout(begin.output) != _layout(lane):
             begin = self.trace(lambda task, row: filled(episode.begin(task, row), lane), row)
         return begin, step
+
+
+@functools.lru_cache(maxsize=64)
+def _slot(*key: Any) -> list[tuple[Program, Leaves, Lane]]:
+    """Where the trace of everything with this key is kept."""
+    return []
+
+
+def _own_copy(constant: Any) -> Any:
+    return constant if isinstance(constant, jax.Array) else np.array(constant)
 
 
 def settled(lane: Lane, stepped: Lane) -> Lane:

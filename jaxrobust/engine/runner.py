@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxrobust.engine.job import Job, Outcomes, Worker, cut_up, devices
+from jaxrobust.engine.job import Job, Outcomes, Worker, cut_up, devices, grains
 from jaxrobust.progress import episode_bar
 
 _MANY_JOBS_A_SEAT = 4
@@ -98,9 +98,11 @@ def _seats() -> list[Any]:
 
 def _blocks(job: Job, seats: int) -> Iterator[tuple[slice, slice]]:
     """Equal blocks, as many for each seat. Each holds every condition if it can, to even out their work."""
-    rows = job.conditions * job.episodes
-    count = math.ceil(rows / job.capacity / seats) * seats
-    size = min(max(math.ceil(rows / count), job.width), job.capacity)
-    across = min(job.conditions, size)
-    down = min(math.ceil(size / across), job.capacity // across)
-    return cut_up(slice(0, job.conditions), slice(0, job.episodes), across, down)
+    conditions, episodes = grains((job.conditions, job.episodes), job.grain)
+    width, capacity = (rows // math.prod(job.grain) for rows in (job.width, job.capacity))
+    count = math.ceil(conditions * episodes / capacity / seats) * seats
+    size = min(max(math.ceil(conditions * episodes / count), width), capacity)
+    across = min(conditions, size)
+    down = min(math.ceil(size / across), capacity // across)
+    whole = slice(0, job.conditions), slice(0, job.episodes)
+    return cut_up(*whole, across * job.grain[0], down * job.grain[1])

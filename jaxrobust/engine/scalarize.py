@@ -153,7 +153,10 @@ def _split(value: Any) -> Scalars:
 def _join(value: Any) -> Any:
     if not _is_split(value):
         return value
-    return jnp.stack(list(value.flat)).reshape(value.shape) if value.ndim else value.item()
+    if not value.ndim:
+        return value.item()
+    # Unlike `stack`, under `vmap` this puts the lanes first, as the quicker matrix kernel needs.
+    return jnp.concatenate([jnp.reshape(x, 1) for x in value.flat]).reshape(value.shape)
 
 
 def _broadcast(

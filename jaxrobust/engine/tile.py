@@ -1,6 +1,5 @@
 """The compiled loop. A tile of rows runs on a fixed number of lanes, each refilled when its episode ends."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,56 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend import core
 
 from jaxrobust.draws import as_key, is_key
 from jaxrobust.engine.episode import RUNNING
 from jaxrobust.engine.program import Leaves, Program, reads
 from jaxrobust.engine.scalarize import SMALL, scalarized
+from jaxrobust.engine.shape import Shape
 
-_ROWS_PER_LANE = 64  # Lanes idle while a tile's last episodes end; this many rows make that a small loss.
-_SHORT_HORIZON = 10  # Steps. Up to here, waiting for all lanes costs less than refilling them one by one.
-_TILE_BYTES = 32 << 20  # For a tile's rows and outcomes.
-_CPU_LANES, _CPU_LANE_BYTES = 1024, 2 << 20  # About a core's cache.
-_ACCELERATOR_LANES, _ACCELERATOR_LANE_BYTES = 1 << 18, 1 << 30
-_ACCELERATOR_STRIDE = 8
+_VISIBLE = ("tally.state", "observation")  # Kept up to date for trajectories, even if no column reads them.
 _MOST_SCALARS = 256  # In a lane. More, as a physics engine has, take too long to compile one by one.
-
-
-class Shape(NamedTuple):
-    """How a tile is laid out. Rounding may depend on it; the random draws never do."""
-
-    width: int  # Lanes.
-    capacity: int  # Rows.
-    lockstep: bool = False  # Refill only when every lane has ended.
-    stride: int = 1  # Steps between looks at who has ended; on a GPU each look waits for the host.
-    cpu: bool = True
-
-
-def choose_shape(program: Program, rows: int, horizon: int | None, device: Any, lanes: int | None) -> Shape:
-    """A shape from a short list, so that most changes in the number of rows compile nothing."""
-    cpu, lane_bytes = device.platform == "cpu", _bytes(program.lane)
-    most, budget = (_CPU_LANES, _CPU_LANE_BYTES) if cpu else (_ACCELERATOR_LANES, _ACCELERATOR_LANE_BYTES)
-    if not cpu:
-        # Two tiles are in flight, each with its lanes twice over, its rows and its outcomes.
-        budget = (device.memory_stats() or {}).get("bytes_limit", 8 * budget) // 8
-        lane_bytes += 2 * _largest_intermediate(program.stages[1].code.jaxpr)
-    # On CPU, leave rows for a second core.
-    wanted = 4 ** int(math.log(max(rows / 2, 16), 4)) if cpu else 4 ** math.ceil(math.log(max(rows, 256), 4))
-    fitting = _floor_power_of_two(budget / lane_bytes)
-    width = min(wanted, most, lanes if cpu and lanes else fitting)
-    row_bytes = _bytes([*program.row, *program.outcomes.values()])
-    per_lane = min(_ROWS_PER_LANE, _floor_power_of_two(max(_TILE_BYTES, budget) / row_bytes / width))
-    lockstep = horizon is not None and horizon <= _SHORT_HORIZON
-    return Shape(width, width * per_lane, lockstep, 1 if cpu or lockstep else _ACCELERATOR_STRIDE, cpu)
-
-
-def for_one_tile(shape: Shape, rows: int) -> Shape:
-    """The shape that holds all rows. Only XLA's threads can then use more cores, and they need more lanes."""
-    width = shape.width
-    if shape.cpu and width == _CPU_LANES:
-        width *= min(_floor_power_of_two(rows / 4 / width), 4)
-    return shape._replace(width=width, capacity=math.ceil(rows / width) * width)
 
 
 class Tile(NamedTuple):
@@ -76,9 +34,10 @@ class Loop:
         self.program, self.shape = program, shape
         # One lane runs unbatched, so that `lax.cond` and `lax.switch` run only the branch taken.
         self._axis = (shape.width,) if shape.width > 1 else ()
-        self._live = reads(program, program.visible).lane
+        self._live = reads(program, _VISIBLE).lane
+        self._same_along = [{"row.episode": 1, "step": 2}.get(name, 0) for name in program.names]
         scalars = sum(leaf.size for leaf in program.lane if leaf.size <= SMALL)
-        self._split = shape.cpu and shape.width > 1 and scalars <= _MOST_SCALARS
+        self._split = shape.cpu and not shape.is_narrow and scalars <= _MOST_SCALARS
 
     def empty(self, xp: Any = np) -> Tile:
         """A tile before its first step: every lane has ended and holds no row."""
@@ -96,7 +55,8 @@ class Loop:
         self, operands: Leaves, rows: Leaves, count: Any, tile: Tile, budget: Any
     ) -> tuple[Tile, Any]:
         """Run the first `count` rows for up to `budget` steps and refills. Also says how many have ended."""
-        step = self._over_lanes(lambda lane: self.pack(self.program.step(operands, self.unpack(lane))))
+        over_lanes = self._over_grid if self.shape.together > 1 else self._over_lanes
+        step = over_lanes(lambda lane: self.pack(self.program.step(operands, self.unpack(lane))))
         begin = self._over_lanes(lambda row: self.pack(self.program.begin(operands, row)))
         finish = self._over_lanes(lambda lane: self.program.finish(operands, self.unpack(lane)))
 
@@ -124,9 +84,10 @@ class Loop:
             lanes = lax.fori_loop(0, stride, lambda _, lanes: step(lanes), lanes, unroll=True)
             return lanes, budget - 1, idle(lanes) + (0 if patient else waste * rows_wait)
 
-        start = tile.lanes, budget, idle(tile.lanes)
+        gridded = self.shape.together > 1
+        start = self._on_grid(tile.lanes) if gridded else tile.lanes, budget, idle(tile.lanes)
         lanes, budget, _ = lax.while_loop(lambda c: (c[2] < width) & (c[1] > 0), steps, start)
-        return lanes, budget
+        return self._off_grid(lanes) if gridded else lanes, budget
 
     def _refill(self, begin: Any, finish: Any, tile: Tile, rows: Leaves, count: Any) -> Tile:
         """Write out the episodes that have ended, and give their lanes the next rows."""
@@ -163,6 +124,28 @@ class Loop:
     def _over_lanes(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
         function = scalarized(function) if self._split else function
         return jax.vmap(function) if self._axis else function
+
+    def _over_grid(self, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """Over lanes that are `_on_grid`. What is the same along an axis is computed once."""
+        step, same = scalarized(step) if self._split else step, self._same_along
+        for axis in (1, 0):
+            axes = [None if axis < count else 0 for count in same]
+            step = jax.vmap(step, [axes], axes)
+        return step
+
+    def _on_grid(self, lanes: list[Leaves]) -> list[Leaves]:
+        """With the axes [conditions, episodes], but for those along which a leaf is the same."""
+        return [
+            [x.reshape(self.shape.grain + x.shape[1:])[(0,) * count] for x in pieces]
+            for pieces, count in zip(lanes, self._same_along, strict=True)
+        ]
+
+    def _off_grid(self, lanes: list[Leaves]) -> list[Leaves]:
+        grid = self.shape.grain
+        return [
+            [lax.broadcast(x, grid[:count]).reshape(self._axis + x.shape[2 - count :]) for x in pieces]
+            for pieces, count in zip(lanes, self._same_along, strict=True)
+        ]
 
     def _pieces(self, leaf: Any, live: bool) -> list[tuple[tuple[int, ...], Any]]:
         """The shapes and dtypes in which a leaf is carried: not at all, as scalars, or whole."""
@@ -203,25 +186,3 @@ def has_ended(lanes: list[Leaves]) -> jax.Array:
 
 def _idle_past(count: Any, index: jax.Array, lanes: list[Leaves]) -> list[Leaves]:
     return [[jnp.where(index < count, lanes[0][0], 0)], *lanes[1:]]
-
-
-def _bytes(leaves: Any) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in leaves)
-
-
-def _largest_intermediate(jaxpr: Any) -> int:
-    """Bytes of the largest array that one lane computes, such as a hidden layer. Weights are shared."""
-    shared, largest = {*jaxpr.constvars, *jaxpr.invars}, 0
-    for equation in jaxpr.eqns:
-        rearranges = equation.primitive.name in ("transpose", "reshape", "convert_element_type")
-        if rearranges and any(equation.invars[0] is variable for variable in shared):
-            shared.update(equation.outvars)
-            continue
-        inner = map(_largest_intermediate, core.jaxprs_in_params(equation.params))
-        sizes = [_bytes([v.aval]) for v in equation.outvars if hasattr(v.aval, "size")]
-        largest = max(largest, *sizes, *inner, 0)
-    return largest
-
-
-def _floor_power_of_two(x: float) -> int:
-    return 1 << int(math.log2(max(x, 1)))

@@ -1,12 +1,10 @@
 """Functions compared by what they compute.
 
-Every call traces the user's environment, policy and measures afresh, and compiles only when the
-computation differs. So a new lambda or an equal environment compiles nothing, while a function
-whose globals have changed in a notebook is never served from a stale cache.
+Code is compiled only when its trace differs, so a new lambda or an equal environment compiles nothing.
 """
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -67,6 +65,14 @@ def body_of(equation: core.JaxprEqn) -> Any:
     return name and equation.params[name]
 
 
+def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
+    """All of them, those inside calls, branches and loops too."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from equations(inner)
+
+
 def _structure(jaxpr: core.Jaxpr) -> Hashable:
     inputs = [*jaxpr.constvars, *jaxpr.invars]
     numbers = {variable: number for number, variable in enumerate(inputs)}
@@ -74,13 +80,13 @@ def _structure(jaxpr: core.Jaxpr) -> Hashable:
     def name(atoms: Sequence[Any]) -> Hashable:
         return tuple(_value(a.val) if isinstance(a, core.Literal) else numbers[a] for a in atoms)
 
-    equations = []
+    operations = []
     for equation in jaxpr.eqns:
         parameters = body_of(equation) or tuple(equation.params.items())
-        equations.append((equation.primitive, _parameter(parameters), name(equation.invars)))
+        operations.append((equation.primitive, _parameter(parameters), name(equation.invars)))
         for variable in equation.outvars:
             numbers[variable] = len(numbers)
-    return tuple(variable.aval for variable in inputs), tuple(equations), name(jaxpr.outvars)
+    return tuple(variable.aval for variable in inputs), tuple(operations), name(jaxpr.outvars)
 
 
 def _parameter(value: Any) -> Hashable:

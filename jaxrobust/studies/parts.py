@@ -1,4 +1,4 @@
-"""A job's outcomes on disk while its study is unfinished: a Parquet file for each block."""
+"""A job's outcomes on disk while its study is unfinished: a Parquet file for each part."""
 
 import json
 import math
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jaxrobust.engine.job import Job, Outcomes, cut_up
+from jaxrobust.engine.job import Job, Outcomes, cut_up, extent, grains
 from jaxrobust.errors import InputError
 from jaxrobust.results import files
 
@@ -16,20 +16,30 @@ Place = tuple[slice, slice]  # Conditions and episodes.
 
 
 class Parts:
-    """Blocks of up to `size` consecutive rows, so that the table can be read back in its order."""
+    """Runs of consecutive rows, so that the table can be read back in its order.
+
+    A block of about `size` rows makes one part or, if it is not such a run, one for each condition.
+    """
 
     def __init__(self, folder: Path, number: int, job: Job, size: int) -> None:
         self.job, self._stem = job, folder / files.UNFINISHED / str(number)
-        self._down = math.ceil(job.episodes / math.ceil(job.episodes / size))
-        self._across = size // self._down if self._down == job.episodes else 1
+        together, grain = job.grain[0], math.prod(job.grain)
+        groups = min(size // grains((1, job.episodes), job.grain)[1], job.capacity) // grain
+        self._down, self._block_across = min(size // together, job.episodes), together * max(groups, 1)
+        self._across = self._block_across if self._down == job.episodes else 1
 
-    def places(self) -> list[Place]:
-        return self._covering(slice(0, self.job.conditions), slice(0, self.job.episodes))
+    def blocks(self) -> list[Place]:
+        whole = slice(0, self.job.conditions), slice(0, self.job.episodes)
+        return list(cut_up(*whole, self._block_across, self._down))
 
-    def has(self, place: Place) -> bool:
-        return self._path(place).exists()
+    def has(self, block: Place) -> bool:
+        return all(self._path(place).exists() for place in self._covering(*block))
 
-    def write(self, place: Place, outcomes: Outcomes) -> None:
+    def write(self, block: Place, outcomes: Outcomes) -> None:
+        for place in self._covering(*block):
+            self._write(place, {name: values[_within(block, place)] for name, values in outcomes.items()})
+
+    def _write(self, place: Place, outcomes: Outcomes) -> None:
         channels = {name: values.shape[2:] for name, values in outcomes.items()}
         columns = {
             name: pa.FixedSizeListArray.from_arrays(x.ravel(), x[0, 0].size) if channels[name] else x.ravel()
@@ -44,7 +54,7 @@ class Parts:
         for place in self._covering(*wanted):
             for name, values in self._read(place).items():
                 if name not in outcomes:
-                    outcomes[name] = np.empty(extent(wanted) + values.shape[2:], values.dtype)
+                    outcomes[name] = np.empty(extent(*wanted) + values.shape[2:], values.dtype)
                 outcomes[name][_within(wanted, place)] = values[_within(place, wanted)]
         return outcomes
 
@@ -57,7 +67,7 @@ class Parts:
             for name, channels in json.loads(table.schema.metadata[b"channels"]).items():
                 column = table[name].combine_chunks()
                 flat = (column.flatten() if channels else column).to_numpy(zero_copy_only=False)
-                outcomes[name] = flat.reshape(*extent(place), *channels)
+                outcomes[name] = flat.reshape(*extent(*place), *channels)
         except (OSError, ValueError) as error:
             path.unlink(missing_ok=True)
             raise InputError(f"{path} was damaged ({error}). Run the study again to replace it.") from None
@@ -73,10 +83,6 @@ class Parts:
 
     def _path(self, place: Place) -> Path:
         return Path(f"{self._stem}-{place[0].start}-{place[1].start}.parquet")
-
-
-def extent(place: Place) -> tuple[int, ...]:
-    return tuple(axis.stop - axis.start for axis in place)
 
 
 def _within(outer: Place, other: Place) -> tuple[slice, ...]:

@@ -1,6 +1,6 @@
 """A study that runs through a folder, so that it holds little in memory and survives being stopped.
 
-The journal names the study and how it is cut into blocks. Each finished block becomes a part. Once all are
+The journal names the study and how it is cut into blocks. Finished blocks become parts. Once all are
 there, they make a result like any saved one, and the journal and the parts are removed.
 """
 
@@ -17,11 +17,11 @@ import jax
 
 from jaxrobust.engine import cluster, runner
 from jaxrobust.engine.identity import digest
-from jaxrobust.engine.job import Job, Reader
+from jaxrobust.engine.job import Job, Reader, extent
 from jaxrobust.errors import InputError
 from jaxrobust.results import files
 from jaxrobust.results.result import Report, load
-from jaxrobust.studies.parts import Parts, extent
+from jaxrobust.studies.parts import Parts
 
 Folder = str | os.PathLike[str]
 
@@ -95,7 +95,8 @@ def _begin(folder: Path, settings: Mapping[str, Any], jobs: Sequence[Job]) -> No
 
 def _block_size(job: Job) -> int:
     blocks = _BLOCKS_PER_SEAT * runner.seat_count() * jax.process_count()
-    return min(math.ceil(job.conditions * job.episodes / blocks / job.width) * job.width, job.capacity)
+    share = math.ceil(job.conditions * job.episodes / blocks / job.width) * job.width
+    return min(share, job.capacity * job.grain[0])
 
 
 def _resume(folder: Path, settings: Mapping[str, Any], jobs: Sequence[Job]) -> list[Parts]:
@@ -138,10 +139,10 @@ def _check_same(folder: Path, theirs: Mapping[str, Any], ours: Mapping[str, Any]
 def _fill(folder: Path, parts: Sequence[Parts], progress: bool) -> None:
     """Run this process's share of the blocks that have no part yet."""
     numbers, of_job = itertools.count(), {each.job: each for each in parts}
-    share = [(each, [place for place in each.places() if cluster.is_mine(next(numbers))]) for each in parts]
+    share = [(each, [place for place in each.blocks() if cluster.is_mine(next(numbers))]) for each in parts]
     missing = [(each.job, [place for place in places if not each.has(place)]) for each, places in share]
     total, left = (
-        sum(math.prod(extent(place)) for _, places in work for place in places) for work in (share, missing)
+        sum(math.prod(extent(*place)) for _, places in work for place in places) for work in (share, missing)
     )
     with contextlib.closing(runner.run_blocks(missing, total, progress, total - left)) as blocks:
         for job, conditions, episodes, outcomes in blocks:
