@@ -3,7 +3,7 @@
 import collections
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -20,7 +20,7 @@ from jaxrobust.results.breaking import Audit
 from jaxrobust.spaces import draw_from, zero_action
 from jaxrobust.studies.cases import Cases
 from jaxrobust.studies.search.criterion import REFERENCES, Criterion
-from jaxrobust.studies.search.crossings import Line, locate
+from jaxrobust.studies.search.crossings import Line, like_a_round, locate
 from jaxrobust.studies.search.faults import ATTACK, RULE, STEP_RANKS_AS, Catalogue, Fault
 from jaxrobust.studies.search.trials import Objective, Trials
 from jaxrobust.studies.setup import Setup, Success
@@ -60,15 +60,13 @@ def audit(
         [(_, job)] = setup.jobs(trials.policy, REFERENCES, cases)
         steps = job.trajectories(slice(0, 1), slice(0, min(_RECORDED, cases.count)))
         catalogue = Catalogue(setup.env, setup.params, steps, lambda part: not _refusal(trials, part))
-        families, skipped = collections.defaultdict(list), dict(catalogue.fixed)
-        for fault in catalogue:
-            if reason := _refusal(trials, fault.make(fault.strengths[-1])):
-                skipped[fault.name] = reason
-            else:
-                families[fault.family].append(fault)
-        found: list[tuple[Fault, Line]] = []
-        for family in families.values():
+        skipped, prepared = dict(catalogue.fixed), []
+        for family in _fitting(trials, catalogue, skipped):
             lines = _lines(family)
+            prepared.append((family, lines, trials.prepare(cases, like_a_round(lines))))
+        found: list[tuple[Fault, Line]] = []
+        for family, lines, compiled in prepared:
+            compiled.result()
             locate(trials, cases, criterion, lines, _ROUNDS, _TOLERANCE)
             found += zip(family, lines, strict=True)
     curves = [line.curve.assign(disturbance=fault.label) for fault, line in found]
@@ -82,6 +80,20 @@ def audit(
     notes = [words for note, words in _NOTES.items() if any(fault.note == note for fault, _ in found)]
     settings = trials.settings(objective, " ".join([str(criterion), ranking, *notes, "95% intervals."]))
     return Audit(settings | {"episodes": cases.count, "threshold": criterion.threshold}, tables)
+
+
+def _fitting(trials: Trials, catalogue: Catalogue, skipped: dict[str, str]) -> Iterator[list[Fault]]:
+    """Each family's faults that fit. The others go into `skipped`, with the reason."""
+    families = collections.defaultdict(list)
+    for fault in catalogue:
+        families[fault.family].append(fault)
+    for family in families.values():
+        # A fault fits in all its ways or in none.
+        one_way = {fault.name: fault.make(fault.strengths[-1]) for fault in family}
+        reasons = {name: reason for name, part in one_way.items() if (reason := _refusal(trials, part))}
+        skipped |= reasons
+        if fitting := [fault for fault in family if fault.name not in reasons]:
+            yield fitting
 
 
 def _refusal(trials: Trials, part: Disturbance) -> str | None:

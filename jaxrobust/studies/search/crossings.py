@@ -92,11 +92,7 @@ def locate(
 ) -> None:
     """Fill in the lines' curves. They share a structure and all rounds a size, so one program runs them."""
     wanted = [(line, strength) for line in lines for strength in line.strengths]
-    size = len(wanted)
-    # Buffers are sized by a round's greatest values, so the greatest of all ride along in each.
-    greatest = jax.tree.map(
-        lambda *x: np.max(x, 0), *(line.at(s) for line in lines for s in line.strengths[[0, -1]])
-    )
+    size, greatest = len(wanted), _greatest(lines)
     for _ in range(rounds):
         conditions = [line.at(strength) for line, strength in wanted]
         outcomes = trials.run(cases, conditions + [greatest] * (size + 1 - len(wanted)))
@@ -110,6 +106,17 @@ def locate(
         ]
         if not wanted:
             return
+
+
+def like_a_round(lines: Sequence[Line]) -> list[Chain]:
+    """Conditions that compile to the program of `locate`."""
+    return [_greatest(lines)] * (1 + sum(len(line.strengths) for line in lines))
+
+
+def _greatest(lines: Sequence[Line]) -> Chain:
+    """Buffers are sized by a round's greatest values, so the greatest of all ride along in each."""
+    ends = (line.at(strength) for line in lines for strength in line.strengths[[0, -1]])
+    return jax.tree.map(lambda *values: np.max(values, 0), *ends)
 
 
 def _status(crossings: int, low: int | None, high: int | None) -> str:

@@ -2,13 +2,17 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
 
+import jax
 import numpy as np
 
 from jaxrobust.disturbances.protocol import Chain
+from jaxrobust.engine.compiled import CompiledJob
 from jaxrobust.engine.episode import Ending
-from jaxrobust.engine.job import Outcomes
+from jaxrobust.engine.job import Outcomes, devices
+from jaxrobust.engine.runner import seat_count
 from jaxrobust.errors import InputError, unknown
 from jaxrobust.policies.policy import as_policy
 from jaxrobust.progress import episode_bar
@@ -30,15 +34,28 @@ class Trials:
         self.spent, self.measured = 0, list[str]()
 
     def __enter__(self) -> Self:
-        self._bar = episode_bar(self.progress)
+        self._bar, self._compilers = episode_bar(self.progress), ThreadPoolExecutor(seat_count())
         return self
 
     def __exit__(self, *_: object) -> None:
         self._bar.close()
+        self._compilers.shutdown(cancel_futures=True)
 
     def plan(self, cases: Cases, conditions: Sequence[Chain] = (Chain(),)) -> Plan:
         """Traced and checked, but neither compiled nor run."""
         return Plan([World(self.setup, cases)], self.policy, list(conditions), baseline=False)
+
+    def prepare(self, cases: Cases, conditions: Sequence[Chain]) -> Future[None]:
+        """Compile for such a round on another core, while this one goes on tracing or running."""
+        jobs = [job for job in self.plan(cases, conditions).jobs if isinstance(job, CompiledJob)]
+        x64, device = jax.config.values["jax_enable_x64"], devices()[0]
+
+        def compile_jobs() -> None:
+            with jax.enable_x64(x64):  # Threads do not inherit it.
+                for job in jobs:
+                    job.worker(device)
+
+        return self._compilers.submit(compile_jobs)
 
     def run(self, cases: Cases, conditions: Sequence[Chain] = (Chain(),)) -> Outcomes:
         self._last = self.plan(cases, conditions)
