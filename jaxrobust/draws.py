@@ -67,7 +67,7 @@ class Draws(NamedTuple):
         return _kept(_to_uniform(self.bits(stream, shape)))
 
     def normal(self, stream: str, shape: Shape = ()) -> jax.Array:
-        return _to_normal(self.bits(stream, shape))
+        return to_normal(self.bits(stream, shape))
 
     def key(self, stream: str) -> jax.Array:
         """An ordinary JAX key, for environments and policies."""
@@ -90,7 +90,7 @@ def _to_uniform(bits: jax.Array) -> jax.Array:
 
 
 @jax.jit
-def _to_normal(bits: jax.Array) -> jax.Array:
+def to_normal(bits: jax.Array) -> jax.Array:
     """√2·erf⁻¹(x) by the polynomials of Giles (2010). XLA's own calls a `log1p` that does not vectorise."""
     x = 2 * _to_uniform(bits) - 1
     w = -jnp.log((1 - x) * (1 + x))

@@ -155,4 +155,6 @@ def _blend(part: Disturbance, hook: str, active: Any, disturbed: Any, value: Any
         chosen = jnp.where(active & jnp.ravel(mask), jnp.ravel(new), jnp.ravel(old))
         return chosen.reshape(np.shape(old)).astype(jnp.result_type(old))
 
-    return jax.tree.unflatten(structure, map(blend, jax.tree.leaves(disturbed), leaves, channel_masks(part, value)))
+    return jax.tree.unflatten(
+        structure, map(blend, jax.tree.leaves(disturbed), leaves, channel_masks(part, value))
+    )

@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxrobust.engine import episode
 from jaxrobust.engine.episode import Row, Task
-from jaxrobust.engine.job import Job, Outcomes, Worker, cut_up, devices, extent, from_grains, grains
+from jaxrobust.engine.job import Job, Outcomes, Worker, cut_up, devices, extent, unbundled
 from jaxrobust.engine.program import Leaves, Program, TracedTask
 from jaxrobust.engine.shape import Shape, choose_shape, for_one_tile
 from jaxrobust.engine.tile import Loop, Tile, has_ended
@@ -58,7 +58,7 @@ class CompiledJob(Job):
 
     def adopt(self, layout: list[Any]) -> None:
         self.shape = Shape(*layout)
-        self.width, self.capacity, self.grain = self.shape.width, self.shape.capacity, self.shape.grain
+        self.width, self.capacity, self.together = self.shape.width, self.shape.capacity, self.shape.together
 
     def worker(self, device: Any) -> Worker:
         return _Executable(self, self.shape, device).run
@@ -74,11 +74,11 @@ class CompiledJob(Job):
         traced = self.traced.trace(episode.describe, self.traced.lane)
         operands = traced.constants, executable.operands[: self.program.shared]
         down = min(episodes.stop - episodes.start, self.width // shape.together)
-        across = shape.together if shape.together > 1 else self.width // down
+        across = self.width // shape.together // down * shape.together
         for block in cut_up(conditions, episodes, across, down):
             rows, count, tile = executable.start(*block)
             names = dict(zip(("condition", "episode"), (x.ravel() for x in np.mgrid[block]), strict=True))
-            lane = from_grains(np.arange(count), extent(*block), self.grain).ravel()
+            lane = unbundled(np.arange(count), extent(*block), self.together).ravel()
             tile, finished = executable.advance(rows, count, tile, budget=1)  # Only fills the lanes.
             while finished < count:
                 running, values = jax.device_get(
@@ -92,9 +92,9 @@ class CompiledJob(Job):
         """All outcomes from one tile, as a pure computation that a caller can trace."""
         size = self.conditions, self.episodes
         shape = for_one_tile(self.shape, *size)
-        rows, count = self.block(slice(0, size[0]), slice(0, size[1]), shape.capacity, jnp, shape.grain)
+        rows, count = self.block(slice(0, size[0]), slice(0, size[1]), shape.capacity, jnp, shape.together)
         outcomes = _run_whole(self.program, shape, self.traced.operands, jax.tree.leaves(rows), count)
-        return {name: from_grains(x, size, shape.grain) for name, x in outcomes.items()}
+        return {name: unbundled(x, size, shape.together) for name, x in outcomes.items()}
 
 
 class _Executable:
@@ -110,7 +110,7 @@ class _Executable:
         self.operands = jax.device_put(job.traced.operands, device)
 
     def start(self, conditions: slice, episodes: slice) -> tuple[Leaves, int, Tile]:
-        rows, count = self._job.block(conditions, episodes, self._job.capacity, grain=self._job.grain)
+        rows, count = self._job.block(conditions, episodes, self._job.capacity, together=self._job.together)
         return jax.device_put(jax.tree.leaves(rows), self._device), count, self._empty
 
     def advance(self, rows: Leaves, count: int, tile: Tile, budget: int) -> tuple[Tile, int]:
@@ -122,7 +122,7 @@ class _Executable:
     ) -> Outcomes:
         """A block that has more episodes than a tile holds takes several."""
         job, size = self._job, extent(conditions, episodes)
-        down = job.capacity // (grains(size, job.grain)[0] * math.prod(job.grain)) * job.grain[1]
+        down = job.capacity // job.together // math.ceil(size[0] / job.together)
         tiles = [self._run_tile(*each, stop, report) for each in cut_up(conditions, episodes, size[0], down)]
         if len(tiles) == 1:
             return tiles[0]
@@ -141,7 +141,7 @@ class _Executable:
                 self._budget = int(np.clip(budget * growth, 1, 1 << 30))
             report(min(finished, math.prod(size)) - min(before, math.prod(size)))
         columns = {name: np.asarray(tile.outcomes[name]) for name in self._job.program.columns}
-        return {name: from_grains(x, size, self._job.grain) for name, x in columns.items()}
+        return {name: unbundled(x, size, self._job.together) for name, x in columns.items()}
 
 
 @functools.lru_cache(maxsize=128)

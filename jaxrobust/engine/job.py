@@ -30,7 +30,7 @@ class Job(abc.ABC):
 
     width: int  # Episodes that run together.
     capacity: int  # The most rows in a block.
-    grain: tuple[int, int] = (1, 1)  # Blocks of other multiples of conditions and episodes leave lanes idle.
+    together = 1  # Blocks of other multiples of conditions leave lanes idle.
     is_random: bool  # Whether another seed could give other outcomes.
     policy_samples: bool
 
@@ -99,16 +99,16 @@ class Job(abc.ABC):
         return {name: values[order] for name, values in joined.items()}
 
     def block(
-        self, conditions: slice, episodes: slice, capacity: int, xp: Any = np, grain: tuple[int, int] = (1, 1)
+        self, conditions: slice, episodes: slice, capacity: int, xp: Any = np, together: int = 1
     ) -> tuple[Row, int]:
-        """Rows on one axis, `in_grains` and padded to `capacity`, and how many there are."""
+        """Rows on one axis, `bundled` and padded to `capacity`, and how many there are."""
         size = extent(conditions, episodes)
-        count = math.prod(grains(size, grain)) * math.prod(grain)
+        count = math.ceil(size[0] / together) * together * size[1]
 
         def cut(leaf: Any, like: Any) -> Any:
             leaf = leaf[conditions] if leaf.shape[0] > 1 else leaf
             leaf = leaf[:, episodes] if leaf.shape[1] > 1 else leaf
-            flat = in_grains(xp.broadcast_to(xp.asarray(leaf, like.dtype), size + like.shape), grain, xp)
+            flat = bundled(xp.broadcast_to(xp.asarray(leaf, like.dtype), size + like.shape), together, xp)
             return xp.concatenate([flat, xp.zeros((capacity - count, *like.shape), like.dtype)])
 
         return jax.tree.map(cut, self.rows, self.row), count
@@ -131,25 +131,22 @@ def extent(conditions: slice, episodes: slice) -> tuple[int, int]:
     return conditions.stop - conditions.start, episodes.stop - episodes.start
 
 
-def grains(size: tuple[int, int], grain: tuple[int, int]) -> tuple[int, int]:
-    """How many it takes to cover `size`, along each axis."""
-    return math.ceil(size[0] / grain[0]), math.ceil(size[1] / grain[1])
+def bundled(table: Any, together: int, xp: Any) -> Any:
+    """[conditions, episodes, ...] on one axis, where each episode has `together` conditions side by side."""
+    if missing := -len(table) % together:
+        table = xp.concatenate([table, table[-1:].repeat(missing, 0)])
+    return (
+        table.reshape(len(table) // together, together, *table.shape[1:])
+        .swapaxes(1, 2)
+        .reshape(-1, *table.shape[2:])
+    )
 
 
-def in_grains(table: Any, grain: tuple[int, int], xp: Any) -> Any:
-    """[conditions, episodes, ...] on one axis, a grain after another. Copies of its edges fill the last."""
-    (across, down), rest = grains(table.shape, grain), table.shape[2:]
-    missing = [(0, across * grain[0] - table.shape[0]), (0, down * grain[1] - table.shape[1])]
-    if np.any(missing):
-        table = xp.pad(table, missing + [(0, 0)] * len(rest), mode="edge")
-    return table.reshape(across, grain[0], down, grain[1], *rest).swapaxes(1, 2).reshape(-1, *rest)
-
-
-def from_grains(flat: Any, size: tuple[int, int], grain: tuple[int, int]) -> Any:
-    """The inverse of `in_grains`, for a table of this `size`."""
-    (across, down), rest = grains(size, grain), flat.shape[1:]
-    table = flat[: across * down * math.prod(grain)].reshape(across, down, *grain, *rest).swapaxes(1, 2)
-    return table.reshape(across * grain[0], down * grain[1], *rest)[: size[0], : size[1]]
+def unbundled(rows: Any, size: tuple[int, int], together: int) -> Any:
+    """The table of this `size` that `bundled` made `rows` from."""
+    groups, episodes, rest = math.ceil(size[0] / together), size[1], rows.shape[1:]
+    table = rows[: groups * episodes * together].reshape(groups, episodes, together, *rest).swapaxes(1, 2)
+    return table.reshape(groups * together, episodes, *rest)[: size[0]]
 
 
 def _one_row(leaf: Any) -> jax.ShapeDtypeStruct:

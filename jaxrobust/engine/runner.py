@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxrobust.engine.job import Job, Outcomes, Worker, cut_up, devices, grains
+from jaxrobust.engine.job import Job, Outcomes, Worker, cut_up, devices
 from jaxrobust.progress import episode_bar
 
 _MANY_JOBS_A_SEAT = 4
@@ -98,11 +98,10 @@ def _seats() -> list[Any]:
 
 def _blocks(job: Job, seats: int) -> Iterator[tuple[slice, slice]]:
     """Equal blocks, as many for each seat. Each holds every condition if it can, to even out their work."""
-    conditions, episodes = grains((job.conditions, job.episodes), job.grain)
-    width, capacity = (rows // math.prod(job.grain) for rows in (job.width, job.capacity))
-    count = math.ceil(conditions * episodes / capacity / seats) * seats
-    size = min(max(math.ceil(conditions * episodes / count), width), capacity)
-    across = min(conditions, size)
+    groups = math.ceil(job.conditions / job.together)
+    width, capacity, rows = job.width // job.together, job.capacity // job.together, groups * job.episodes
+    count = math.ceil(rows / capacity / seats) * seats
+    size = min(max(math.ceil(rows / count), width), capacity)
+    across = min(groups, size)
     down = min(math.ceil(size / across), capacity // across)
-    whole = slice(0, job.conditions), slice(0, job.episodes)
-    return cut_up(*whole, across * job.grain[0], down * job.grain[1])
+    return cut_up(slice(0, job.conditions), slice(0, job.episodes), across * job.together, down)

@@ -17,7 +17,8 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from jaxrobust.draws import is_key, threefry
+from jaxrobust import draws
+from jaxrobust.draws import as_key, is_key, threefry
 from jaxrobust.engine.tracing import body_of
 from jaxrobust.engine.vector_math import VECTORISED
 
@@ -34,6 +35,8 @@ _ELEMENTWISE = _COSTLY | {
     *("max", "min", "mul", "ne", "neg", "not", "or", "round", "select_n", "shift_left"),
     *("shift_right_logical", "sign", "sin", "square", "stop_gradient", "sub", "add_any", "xor"),
 }
+
+_DRAWING = {"threefry": draws.threefry, "to_normal": draws.to_normal}
 
 Scalars = np.ndarray  # Of dtype object, holding one traced scalar per element.
 
@@ -93,16 +96,17 @@ def _small(variable: Any) -> bool:
 
 def _on_scalars(equation: Any, *operands: Any) -> Sequence[Any]:
     name = equation.primitive.name
+    if (function := _drawing(equation)) and all(map(_small, equation.outvars)):
+        shape = equation.outvars[0].aval.shape
+        elements = np.broadcast(*map(_split, operands), np.empty(shape))
+        results = [jax.tree.leaves(function(*x[:-1])) for x in elements]
+        return [_scalars(column, shape) for column in zip(*results, strict=True)]
     if body := body_of(equation):
         return _evaluate(body, operands, _on_scalars)
     if name == "dot_general" and _small(equation.outvars[0]):
         return [_product(equation, *operands)]
-    if name in _RANDOM and _uses_our_generator(equation):
-        return [
-            _RANDOM[name](
-                *jnp.unstack(jax.random.key_data(operands[0])), *map(_join, operands[1:]), **equation.params
-            )
-        ]
+    if name in ("random_bits", "random_split") and _uses_our_generator(equation):
+        return [_random(name, operands[0], equation.params["shape"])]
     if all(map(_small, [*equation.invars, *equation.outvars])):
         if name in _REARRANGE:
             result = _REARRANGE[name](*map(_split, operands), **equation.params)
@@ -111,6 +115,12 @@ def _on_scalars(equation: Any, *operands: Any) -> Sequence[Any]:
             elements = np.broadcast(*map(_split, operands), np.empty(equation.outvars[0].aval.shape))
             return [_scalars([_operate(equation, *x[:-1])[0] for x in elements], elements.shape)]
     return _operate(equation, *map(_join, operands))
+
+
+def _drawing(equation: Any) -> Callable[..., Any] | None:
+    """Which of our long elementwise functions this calls. Left as calls, they are traced only once."""
+    source = (body := body_of(equation)) and body.jaxpr.debug_info.func_filename
+    return _DRAWING.get(equation.params.get("name")) if source == draws.__file__ else None
 
 
 def _operate(equation: Any, *operands: Any) -> Sequence[Any]:
@@ -216,25 +226,23 @@ _REARRANGE: dict[str, Callable[..., Any]] = {
 
 def _uses_our_generator(equation: Any) -> bool:
     """Whether `threefry` gives this operation's very bits, without the loop that JAX runs it in."""
-    key, result = equation.invars[0].aval, equation.outvars[0].aval
-    usual = (
-        key.shape == () and str(key.dtype) == "key<fry>" and jax.config.values["jax_threefry_partitionable"]
-    )
-    return usual and 0 < result.size <= SMALL and equation.params.get("bit_width", 32) == 32
+    key, partitionable = equation.invars[0].aval, jax.config.values["jax_threefry_partitionable"]
+    usual = key.shape == () and str(key.dtype) == "key<fry>" and partitionable
+    return usual and equation.outvars[0].aval.size > 0 and equation.params.get("bit_width", 32) == 32
 
 
-def _counted(k0: Any, k1: Any, shape: tuple[int, ...]) -> list[tuple[jax.Array, jax.Array]]:
-    return [threefry(k0, k1, np.uint32(0), np.uint32(i)) for i in range(math.prod(shape))]
-
-
-def _keys(words: Any, shape: tuple[int, ...]) -> jax.Array:
-    return jax.random.wrap_key_data(jnp.array(words).reshape(*shape, 2), impl="threefry2x32")
-
-
-_RANDOM: dict[str, Callable[..., Any]] = {
-    "random_bits": lambda k0, k1, shape, **_: _scalars([a ^ b for a, b in _counted(k0, k1, shape)], shape),
-    "random_split": lambda k0, k1, shape: _keys(_counted(k0, k1, shape), shape),
-}
+def _random(name: str, key: jax.Array, shape: tuple[int, ...]) -> Any:
+    """JAX's `random_bits` or `random_split`, which hash a counter."""
+    hashed = functools.partial(threefry, *jnp.unstack(jax.random.key_data(key)), np.uint32(0))
+    count = math.prod(shape)
+    if count > SMALL:
+        words = hashed(lax.iota(np.uint32, count))
+        made = jnp.stack(words, -1) if name == "random_split" else lax.bitwise_xor(*words)
+    elif name == "random_split":
+        made = jnp.array([hashed(np.uint32(i)) for i in range(count)])
+    else:
+        return _scalars([lax.bitwise_xor(*hashed(np.uint32(i))) for i in range(count)], shape)
+    return as_key(made.reshape(*shape, 2), key.dtype) if name == "random_split" else made.reshape(shape)
 
 
 # Keeping
@@ -251,7 +259,9 @@ def _keep_shared_values(closed: Any, arguments: list[Any]) -> list[Any]:
 
     def rule(equation: Any, *operands: Any) -> Sequence[Any]:
         results = _bind(equation, *operands)
-        if equation.primitive.name in (_ELEMENTWISE - _COSTLY) | {"jit"} and len(results) == 1:
+        if _drawing(equation) is threefry:
+            work.update(dict.fromkeys(equation.outvars, _WORTH_KEEPING))
+        elif equation.primitive.name in (_ELEMENTWISE - _COSTLY) | {"jit"} and len(results) == 1:
             variable = equation.outvars[0]
             work[variable] = min(1 + sum(work.get(v, 0) for v in _variables(equation.invars)), _WORTH_KEEPING)
             if work[variable] == _WORTH_KEEPING and variable in shared and _is_float_scalar(variable):

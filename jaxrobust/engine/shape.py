@@ -11,14 +11,17 @@ from jaxrobust.engine.program import Program, has_one_length
 from jaxrobust.engine.tracing import equations
 
 _ROWS_PER_LANE = 64  # Lanes idle while a tile's last episodes end; this many rows make that a small loss.
+_FEW_ROWS_PER_LANE = 8  # For a small job, which would take longer to pad than to run.
 _SHORT_HORIZON = 10  # Steps. Up to here, waiting for all lanes costs less than refilling them one by one.
 _TILE_BYTES = 32 << 20  # For a tile's rows and outcomes.
-_CPU_WIDTHS, _CPU_LANE_BYTES = (16, 64, 256, 1024), 2 << 20  # The lanes fill about a core's cache.
+_CPU_LANES, _CPU_LANE_BYTES = 1024, 2 << 20  # About a core's cache.
 _IDLE_LANES = 48  # On CPU, going through a step's kernels costs about as much as this many more lanes.
 _FEW_LANES = 64
 _ACCELERATOR_LANES, _ACCELERATOR_LANE_BYTES = 1 << 18, 1 << 30
 _ACCELERATOR_STRIDE = 8
-_MANY_DRAWS = 1 << 23  # In a job. Sharing fewer is not worth a program for each number of conditions.
+_MOST_TOGETHER = 32
+_WORTH_SHARING = 1 << 19  # Draws in a job. Fewer are not worth a program for each number of conditions.
+_MANY_DRAWS, _WEIGHTS_A_DRAW = 8, 300  # On a step. A draw takes as long as multiplying by that many weights.
 
 
 class Shape(NamedTuple):
@@ -29,12 +32,7 @@ class Shape(NamedTuple):
     lockstep: bool = False  # Refill only when every lane has ended.
     stride: int = 1  # Steps between looks at who has ended; on a GPU each look waits for the host.
     cpu: bool = True
-    together: int = 1  # Conditions that run the same episodes in lockstep, and so make their draws once.
-
-    @property
-    def grain(self) -> tuple[int, int]:
-        """The conditions and episodes that rows come in multiples of."""
-        return (self.together, self.width // self.together) if self.together > 1 else (1, 1)
+    together: int = 1  # Conditions that run an episode side by side, and so make its draws once.
 
     @property
     def is_narrow(self) -> bool:
@@ -46,52 +44,54 @@ def choose_shape(
     program: Program, conditions: int, episodes: int, horizon: int | None, device: Any, lanes: int | None
 ) -> Shape:
     """A shape from a short list, so that most changes in the number of rows compile nothing."""
-    cpu, rows, step = device.platform == "cpu", conditions * episodes, program.stages[1].code.jaxpr
-    short = horizon is not None and horizon <= _SHORT_HORIZON
+    cpu, short = device.platform == "cpu", horizon is not None and horizon <= _SHORT_HORIZON
     lockstep = short or has_one_length(program)
     if cpu:
         budget = _TILE_BYTES
-        most = lanes or _floor_power_of_two(_CPU_LANE_BYTES / _bytes(program.lane))
-        most, width = min(most, _CPU_WIDTHS[-1]), _cpu_width(rows / 2, lockstep)  # Half for a second core.
+        most = min(lanes or _floor_power_of_two(_CPU_LANE_BYTES / _bytes(program.lane)), _CPU_LANES)
     else:
         # Two tiles are in flight, each with its lanes twice over, its rows and its outcomes.
         budget = (device.memory_stats() or {}).get("bytes_limit", 8 * _ACCELERATOR_LANE_BYTES) // 8
-        most = _floor_power_of_two(budget / (_bytes(program.lane) + 2 * _largest_intermediate(step)))
-        most, width = min(most, _ACCELERATOR_LANES), 4 ** math.ceil(math.log(max(rows, 256), 4))
-    width, together = min(width, most), 1
-    if lockstep and min(conditions, most) > 1 and rows * (horizon or 1) * _draws(program) >= _MANY_DRAWS:
-        together, across = _grid(conditions, math.ceil(episodes / 2) if cpu else episodes, most)
-        width = together * across
+        lane_bytes = _bytes(program.lane) + 2 * _largest_intermediate(program.stages[1].code.jaxpr)
+        most = min(_floor_power_of_two(budget / lane_bytes), _ACCELERATOR_LANES)
+    together = 1
+    if _shares_draws(program, conditions * episodes * (horizon or _SHORT_HORIZON), lockstep):
+        together = math.ceil(conditions / math.ceil(conditions / min(most, _MOST_TOGETHER)))
+        widths = [together << n for n in range(most.bit_length()) if together << n <= 1.5 * most]
+    if together == 1:
+        widths = [min(4**n, most) for n in range(2 if cpu else 4, 10)]
+    rows = _round_up(conditions, together) * episodes
+    width = (
+        _cpu_width(widths, rows / 2, lockstep)
+        if cpu
+        else min(w for w in widths if w >= min(rows, widths[-1]))
+    )
     row_bytes = _bytes([*program.row, *program.outcomes.values()])
-    per_lane = min(_ROWS_PER_LANE, _floor_power_of_two(max(_TILE_BYTES, budget) / row_bytes / width))
+    per_lane = _ROWS_PER_LANE if rows > 2 * _FEW_ROWS_PER_LANE * width else _FEW_ROWS_PER_LANE
+    per_lane = min(per_lane, _floor_power_of_two(max(_TILE_BYTES, budget) / row_bytes / width))
     return Shape(width, width * per_lane, lockstep, 1 if cpu or short else _ACCELERATOR_STRIDE, cpu, together)
 
 
 def for_one_tile(shape: Shape, conditions: int, episodes: int) -> Shape:
     """The shape that holds all rows. Only XLA's threads can then use more cores, and they need more lanes."""
-    if shape.cpu and shape.width > _CPU_WIDTHS[-2]:
-        shape = shape._replace(
-            width=shape.width * min(_floor_power_of_two(episodes * conditions / 4 / shape.width), 4)
-        )
-    rows = math.prod(map(_round_up, (conditions, episodes), shape.grain))
-    return shape._replace(capacity=_round_up(rows, shape.width))
+    width, rows = shape.width, _round_up(conditions, shape.together) * episodes
+    if shape.cpu and width > _CPU_LANES / 2:
+        width *= min(_floor_power_of_two(rows / 4 / width), 4)
+    return shape._replace(width=width, capacity=_round_up(rows, width))
 
 
-def _cpu_width(rows: float, lockstep: bool) -> int:
+def _shares_draws(program: Program, steps: int, lockstep: bool) -> bool:
+    """Conditions that share an episode's draws wait for the longest of them, so the draws must matter."""
+    draws, weights = _draws(program), sum(operand.size for operand in program.operands)
+    matter = lockstep or draws >= max(_MANY_DRAWS, weights / _WEIGHTS_A_DRAW)
+    return matter and draws * steps >= _WORTH_SHARING
+
+
+def _cpu_width(widths: list[int], rows: float, lockstep: bool) -> int:
+    """For the `rows` of one of two cores."""
     if lockstep:
-        return min(_CPU_WIDTHS, key=lambda width: math.ceil(rows / width) * (width + _IDLE_LANES))
-    return max((width for width in _CPU_WIDTHS if width <= rows), default=_CPU_WIDTHS[0])
-
-
-def _grid(conditions: int, episodes: int, most: int) -> tuple[int, int]:
-    """Conditions × episodes on about `most` lanes, with few to spare and whole vectors of episodes."""
-    across = min(max(_floor_power_of_two(1.5 * most / conditions), 16), most // 2)
-    across = _even_share(episodes, across) if episodes < 8 * across else across
-    return _even_share(conditions, int(1.5 * most / across)), across
-
-
-def _even_share(count: int, most: int) -> int:
-    return math.ceil(count / math.ceil(count / most))
+        return min(widths, key=lambda width: math.ceil(rows / width) * (width + _IDLE_LANES))
+    return max((width for width in widths if width <= rows), default=widths[0])
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,6 +1,5 @@
 """The compiled loop. A tile of rows runs on a fixed number of lanes, each refilled when its episode ends."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +9,7 @@ from jax import lax
 
 from jaxrobust.draws import as_key, is_key
 from jaxrobust.engine.episode import RUNNING
+from jaxrobust.engine.grid import Grid
 from jaxrobust.engine.program import Leaves, Program, reads
 from jaxrobust.engine.scalarize import SMALL, scalarized
 from jaxrobust.engine.shape import Shape
@@ -35,7 +35,7 @@ class Loop:
         # One lane runs unbatched, so that `lax.cond` and `lax.switch` run only the branch taken.
         self._axis = (shape.width,) if shape.width > 1 else ()
         self._live = reads(program, _VISIBLE).lane
-        self._same_along = [{"row.episode": 1, "step": 2}.get(name, 0) for name in program.names]
+        self._grid = Grid(shape, program.names) if shape.together > 1 else None
         scalars = sum(leaf.size for leaf in program.lane if leaf.size <= SMALL)
         self._split = shape.cpu and not shape.is_narrow and scalars <= _MOST_SCALARS
 
@@ -55,10 +55,7 @@ class Loop:
         self, operands: Leaves, rows: Leaves, count: Any, tile: Tile, budget: Any
     ) -> tuple[Tile, Any]:
         """Run the first `count` rows for up to `budget` steps and refills. Also says how many have ended."""
-        over_lanes = self._over_grid if self.shape.together > 1 else self._over_lanes
-        step = over_lanes(lambda lane: self.pack(self.program.step(operands, self.unpack(lane))))
-        begin = self._over_lanes(lambda row: self.pack(self.program.begin(operands, row)))
-        finish = self._over_lanes(lambda lane: self.program.finish(operands, self.unpack(lane)))
+        begin, step, finish = self._over_lanes(operands)
 
         def finished(tile: Tile) -> jax.Array:
             return jnp.minimum(tile.taken, count) - jnp.sum(tile.rows < count, dtype=jnp.int32)
@@ -73,21 +70,20 @@ class Loop:
 
     def _step_until_refill(self, step: Any, tile: Tile, budget: Any, rows_wait: Any) -> tuple[Any, Any]:
         """Step until the idle lanes have wasted about what a refill costs: one step of every lane."""
-        width, stride = self.shape.width, self.shape.stride
+        width, stride, grid = self.shape.width // self.shape.together, self.shape.stride, self._grid
         patient = self.shape.lockstep or width == 1
 
         def idle(lanes: Any) -> jax.Array:
-            return jnp.sum(has_ended(lanes), dtype=jnp.int32)
+            return jnp.sum(has_ended(lanes).all(0) if grid else has_ended(lanes), dtype=jnp.int32)
 
         def steps(carry: Any) -> Any:
             lanes, budget, waste = carry
             lanes = lax.fori_loop(0, stride, lambda _, lanes: step(lanes), lanes, unroll=True)
             return lanes, budget - 1, idle(lanes) + (0 if patient else waste * rows_wait)
 
-        gridded = self.shape.together > 1
-        start = self._on_grid(tile.lanes) if gridded else tile.lanes, budget, idle(tile.lanes)
+        start = grid.spread(tile.lanes) if grid else tile.lanes, budget, idle(tile.lanes)
         lanes, budget, _ = lax.while_loop(lambda c: (c[2] < width) & (c[1] > 0), steps, start)
-        return self._off_grid(lanes) if gridded else lanes, budget
+        return grid.flatten(lanes) if grid else lanes, budget
 
     def _refill(self, begin: Any, finish: Any, tile: Tile, rows: Leaves, count: Any) -> Tile:
         """Write out the episodes that have ended, and give their lanes the next rows."""
@@ -96,6 +92,7 @@ class Loop:
             return lax.cond(
                 ended.all(), lambda: self._refill_all(begin, finish, tile, rows, count), lambda: tile
             )
+        ended = ended.reshape(-1, self.shape.together).all(1).repeat(self.shape.together)
         place = jnp.where(ended, tile.rows, self.shape.capacity)
         write = lambda column, values: column.at[place].set(values, mode="drop")  # noqa: E731
         outcomes = jax.tree.map(write, tile.outcomes, finish(tile.lanes))
@@ -121,31 +118,26 @@ class Loop:
         lanes = _idle_past(count, index, begin([read(leaf) for leaf in rows]))
         return Tile(lanes, index, tile.taken + width, jax.tree.map(write, tile.outcomes, finish(tile.lanes)))
 
-    def _over_lanes(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        function = scalarized(function) if self._split else function
-        return jax.vmap(function) if self._axis else function
-
-    def _over_grid(self, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """Over lanes that are `_on_grid`. What is the same along an axis is computed once."""
-        step, same = scalarized(step) if self._split else step, self._same_along
-        for axis in (1, 0):
-            axes = [None if axis < count else 0 for count in same]
-            step = jax.vmap(step, [axes], axes)
-        return step
-
-    def _on_grid(self, lanes: list[Leaves]) -> list[Leaves]:
-        """With the axes [conditions, episodes], but for those along which a leaf is the same."""
-        return [
-            [x.reshape(self.shape.grain + x.shape[1:])[(0,) * count] for x in pieces]
-            for pieces, count in zip(lanes, self._same_along, strict=True)
+    def _over_lanes(self, operands: Leaves) -> tuple[Any, Any, Any]:
+        """The program's `begin`, `step` and `finish` for all lanes. With a grid, `step` takes them spread."""
+        program, grid = self.program, self._grid
+        stages = [
+            lambda row: self.pack(program.begin(operands, row)),
+            lambda lane: self.pack(program.step(operands, self.unpack(lane))),
+            lambda lane: program.finish(operands, self.unpack(lane)),
         ]
-
-    def _off_grid(self, lanes: list[Leaves]) -> list[Leaves]:
-        grid = self.shape.grain
-        return [
-            [lax.broadcast(x, grid[:count]).reshape(self._axis + x.shape[2 - count :]) for x in pieces]
-            for pieces, count in zip(lanes, self._same_along, strict=True)
-        ]
+        begin, step, finish = map(scalarized, stages) if self._split else stages
+        if not self._axis:
+            return begin, step, finish
+        if grid is None:
+            return jax.vmap(begin), jax.vmap(step), jax.vmap(finish)
+        rows = Grid(self.shape, [name for name in program.names if name.startswith("row.")])
+        begin_spread = rows.map(begin, grid)
+        return (
+            lambda row: grid.flatten(begin_spread(rows.spread(row))),
+            grid.map(step, grid),
+            jax.vmap(finish),
+        )
 
     def _pieces(self, leaf: Any, live: bool) -> list[tuple[tuple[int, ...], Any]]:
         """The shapes and dtypes in which a leaf is carried: not at all, as scalars, or whole."""

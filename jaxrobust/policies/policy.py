@@ -119,10 +119,10 @@ def best_choice(scores: jax.Array) -> jax.Array:
 
 def as_policy(policy: Any) -> AnyPolicy:
     """A policy from itself, a network, an object with `predict`, or an `observation -> action` function."""
-    from jaxrobust.policies import host, network, predict  # They build on this module.
-
     if isinstance(policy, AnyPolicy):
         return policy
+    from jaxrobust.policies import host, network, predict  # They build on this module.
+
     if isinstance(policy, str | os.PathLike):
         raise InputError(f"{str(policy)!r} is not a policy. Open a checkpoint with load_policy(path, env).")
     if isinstance(policy, type):

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jaxrobust.engine.job import Job, Outcomes, cut_up, extent, grains
+from jaxrobust.engine.job import Job, Outcomes, cut_up, extent
 from jaxrobust.errors import InputError
 from jaxrobust.results import files
 
@@ -23,9 +23,8 @@ class Parts:
 
     def __init__(self, folder: Path, number: int, job: Job, size: int) -> None:
         self.job, self._stem = job, folder / files.UNFINISHED / str(number)
-        together, grain = job.grain[0], math.prod(job.grain)
-        groups = min(size // grains((1, job.episodes), job.grain)[1], job.capacity) // grain
-        self._down, self._block_across = min(size // together, job.episodes), together * max(groups, 1)
+        groups = max(min(size // job.episodes, job.capacity) // job.together, 1)
+        self._down, self._block_across = min(size // job.together, job.episodes), groups * job.together
         self._across = self._block_across if self._down == job.episodes else 1
 
     def blocks(self) -> list[Place]:

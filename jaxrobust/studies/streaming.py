@@ -96,7 +96,7 @@ def _begin(folder: Path, settings: Mapping[str, Any], jobs: Sequence[Job]) -> No
 def _block_size(job: Job) -> int:
     blocks = _BLOCKS_PER_SEAT * runner.seat_count() * jax.process_count()
     share = math.ceil(job.conditions * job.episodes / blocks / job.width) * job.width
-    return min(share, job.capacity * job.grain[0])
+    return min(share, job.capacity * job.together)
 
 
 def _resume(folder: Path, settings: Mapping[str, Any], jobs: Sequence[Job]) -> list[Parts]:
