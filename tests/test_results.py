@@ -139,6 +139,13 @@ def test_csv_files_read_back_as_they_were(tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "table.csv"), twice)
 
 
+def test_arguments_of_the_wrong_type(result):
+    for call, message in [(result.save, "a path"), (jxr.load, "a path"), (result.plot, "matplotlib axes")]:
+        for value in 3, "":
+            with pytest.raises(jxr.InputError, match=message):
+                call(value)
+
+
 def test_printing(result):
     lines = repr(result).splitlines()
     assert lines[0] == "Clock, lucky, deterministic actions, seed 0. 95% intervals."

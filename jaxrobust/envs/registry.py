@@ -22,12 +22,14 @@ def make(env_id: str, /, **arguments: Any) -> tuple[Any, Any]:
 
     The id is looked for among ours, gymnax's (with known faults mended), Gymnasium's and MuJoCo Playground's.
     """
+    if not isinstance(env_id, str):
+        raise InputError(f"An environment's id is text, such as 'CartPole-v1', not {env_id!r:.60}.")
     if env_id in BUILT_IN:
         kind = built_in_class(env_id)
         _check_arguments(env_id, kind, arguments)
         return resolve(kind(**arguments))
     if env_id not in gymnax.registered_envs:
-        known = _interop().foreign_ids(near=str(env_id))
+        known = _interop().foreign_ids(near=env_id)
         if env_id not in known:
             raise unknown("environment", env_id, dict.fromkeys([*gymnax.registered_envs, *known]))
         return resolve(_interop().make_foreign(env_id, arguments))

@@ -6,8 +6,9 @@ the type of its first value, and add a tenth to a light step.
 
 import contextlib
 import functools
+import inspect
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -28,9 +29,8 @@ _GENERATORS: dict[type, Callable[[int], Any]] = {
     random.Random: random.Random,
 }
 
-Place = tuple[
-    int, tuple[str, ...], type
-]  # A layer, the attributes that lead from it to a generator, its type.
+# A generator's layer, the attributes that lead from that layer to it, and its type.
+Place = tuple[int, tuple[str, ...], type]
 
 
 def layers_of(env: gymnasium.Env) -> list[Any]:
@@ -47,16 +47,20 @@ def unseeded_generators(env: gymnasium.Env) -> list[Place]:
 
     In copies of the environment they would all draw the same numbers.
     """
-    places, layers = [], layers_of(env)
+    places: list[Place] = []
     seeded = env.unwrapped.np_random if env.unwrapped.np_random_seed == 0 else None
-    for depth, layer in enumerate(layers):
-        held = {(name,): value for name, value in vars(layer).items() if name != "env"}
-        for (name,), value in [*held.items()]:
-            held |= {(name, inner): x for inner, x in getattr(value, "__dict__", {}).items()}
-        places += [
-            (depth, path, type(x)) for path, x in held.items() if type(x) in _GENERATORS and x is not seeded
-        ]
+    for depth, layer in enumerate(layers_of(env)):
+        for path, value in _held(layer):
+            if type(value) in _GENERATORS and value is not seeded:
+                places.append((depth, path, type(value)))
     return places
+
+
+def _held(layer: gymnasium.Env) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for name, value in vars(layer).items():
+        yield (name,), value
+        if name != "env" and not inspect.ismodule(value):
+            yield from (((name, inner), x) for inner, x in getattr(value, "__dict__", {}).items())
 
 
 class Seat:

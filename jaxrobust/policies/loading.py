@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from jaxrobust.errors import InputError, whole_number
+from jaxrobust.paths import as_path, reading
 from jaxrobust.policies import saved, sb3
 from jaxrobust.policies.policy import AnyPolicy
 from jaxrobust.policies.saved.environment import SavedEnvironment
 from jaxrobust.policies.saved.folder import MANIFEST, holds_policy
 from jaxrobust.policies.sb3 import folders
-from jaxrobust.policies.sb3.archive import as_path, reading
 
 _IN_SEQUENCE = re.compile(r"((step|checkpoint|ckpt|itr|epoch)s?[-_]?)?\d+")
 

@@ -8,6 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib import ticker
+from matplotlib.axes import Axes
 
 from jaxrobust.errors import InputError, unknown
 from jaxrobust.results import statistics
@@ -67,7 +68,7 @@ def _distributions(ax: Any, result: Any) -> None:
 def _episodes(result: Any) -> tuple[pd.DataFrame, str]:
     """Those to draw, and words for a label if they are only a sample."""
     episodes, count = result.tables.sample("episodes", MOST_EPISODES), result.tables.count("episodes")
-    return episodes, f" (a random {len(episodes):,} of {count:,})" * (len(episodes) < count)
+    return episodes, f"\n(a random {len(episodes):,} of {count:,})" * (len(episodes) < count)
 
 
 def _curves(ax: Any, result: Any, x: str, y: str | None) -> None:
@@ -184,6 +185,8 @@ def panels(
 ) -> np.ndarray:
     """`count` axes: the user's, or those of a new figure."""
     if ax is not None:
+        if not all(isinstance(each, Axes) for each in np.ravel(ax)):
+            raise InputError(f"ax must be matplotlib axes, not {ax!r:.60}. Choose a column with y=.")
         if np.size(ax) < count:
             raise InputError(f"This plot has {count} panels, but ax has {np.size(ax)}.")
         return np.ravel(ax)[:count]
@@ -274,7 +277,7 @@ def title(result: Any, detail: str | None = None) -> str:
 
 def suptitle(axes: np.ndarray, words: str) -> None:
     if axes[0].get_gid() == "ours":
-        axes[0].figure.suptitle(words)
+        axes[0].figure.suptitle(words, wrap=True)
 
 
 def text(value: Any) -> str:

@@ -14,6 +14,7 @@ import pandas as pd
 
 from jaxrobust import __version__
 from jaxrobust.errors import InputError
+from jaxrobust.paths import as_path
 from jaxrobust.results import files
 from jaxrobust.results.probes import ProbeResult
 from jaxrobust.results.result import Report
@@ -52,6 +53,7 @@ def write_report(
 
     `verdicts` are each result's requirements, and `pictures` its `pictures_of`, where those are at hand.
     """
+    path = as_path("path", path)
     results = {"": results} if isinstance(results, Report) else results
     if not (isinstance(results, Mapping) and all(isinstance(result, Report) for result in results.values())):
         raise InputError("A report is made from a study's result, or from a dict of results by name.")
@@ -62,7 +64,6 @@ def write_report(
     source = Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     page = template.render(title=title, description=description, sections=sections, version=__version__)
-    path = Path(path).expanduser()
     with files.reporting(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with files.replacing(path) as scratch:

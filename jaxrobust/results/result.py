@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxrobust.errors import InputError
+from jaxrobust.paths import as_path
 from jaxrobust.results import files
 from jaxrobust.results.display import compact, headline
 from jaxrobust.results.stored import Tables
@@ -52,7 +53,7 @@ class Report:
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write to `folder`, for `load`. A different result already there is kept, unless `overwrite`."""
-        folder = Path(folder).expanduser()
+        folder = as_path("folder", folder)
         files.write(folder, self.contents, overwrite, self.origin)
         return folder
 
@@ -123,7 +124,7 @@ class Result(Report, kind="evaluate"):
 
 def load(folder: str | os.PathLike[str]) -> Any:
     """A result as it was saved. Its episodes are read when they are asked for."""
-    (kind, settings, tables, arrays), origin = files.read(Path(folder).expanduser())
+    (kind, settings, tables, arrays), origin = files.read(as_path("folder", folder))
     if kind not in Report.kinds:
         raise InputError(f"The result in {folder} is of the kind {kind!r}, which needs a newer jaxrobust.")
     result = Report.kinds[kind](settings, tables, arrays)

@@ -13,11 +13,11 @@ from jaxrobust.draws import is_key
 from jaxrobust.envs.registry import env_name, resolve
 from jaxrobust.errors import InputError, blaming, whole_number
 from jaxrobust.fields import is_concrete, named_fields, path_name
+from jaxrobust.paths import as_path, reading
 from jaxrobust.policies.policy import AnyPolicy, MemoryPolicy, Percept, Policy, as_policy
 from jaxrobust.policies.saved import folder as files
 from jaxrobust.policies.saved import graph
 from jaxrobust.policies.saved.environment import SavedEnvironment, describe
-from jaxrobust.policies.sb3.archive import as_path, reading
 from jaxrobust.spaces import fit_action, shapes_of, zero_action
 
 _KIND = "a saved policy"

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from jaxrobust.errors import InputError
-from jaxrobust.policies.sb3.archive import check_size
+from jaxrobust.paths import check_size
 
 FORMAT_VERSION = 1
 MANIFEST = "policy.json"

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 
 from jaxrobust.envs.registry import resolve
 from jaxrobust.errors import InputError
+from jaxrobust.paths import as_path, reading
 from jaxrobust.policies.policy import Policy
 from jaxrobust.policies.sb3 import folders
 from jaxrobust.policies.sb3.algorithms import read_actor
-from jaxrobust.policies.sb3.archive import as_path, read_checkpoint, reading
+from jaxrobust.policies.sb3.archive import read_checkpoint
 from jaxrobust.policies.sb3.network import Actor
 from jaxrobust.policies.sb3.normalization import find_statistics, read_statistics, used_normalization
 from jaxrobust.policies.sb3.spaces import check_observations, fitted_action_shape

@@ -4,61 +4,21 @@ import base64
 import io
 import json
 import math
-import os
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import numpy as np
 
 from jaxrobust.errors import InputError
+from jaxrobust.paths import DAMAGE, check_size
 from jaxrobust.policies.sb3.pickles import Record, unpickle
 
 MAX_SETTINGS_BYTES = 32 << 20
 MAX_WEIGHT_BYTES = 256 << 20
 
 _STORAGE_TYPES = {"FloatStorage": "<f4", "DoubleStorage": "<f8", "HalfStorage": "<f2"}
-# What parsing raises on content of the wrong structure.
-_DAMAGE = (
-    ArithmeticError,
-    AttributeError,
-    BadZipFile,
-    EOFError,
-    LookupError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-    zlib.error,
-)
-
-
-@contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
-    """Turns whatever goes wrong while `path` is read into one message that names the file."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from None
-    except _DAMAGE as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise InputError(f"{path} is damaged or is not {kind} ({cause[:150]}).") from None
-
-
-def as_path(name: str, value: Any) -> Path:
-    if not isinstance(value, str | os.PathLike) or value == "":
-        raise InputError(f"{name} must be the path of a file, not {value!r}.")
-    return Path(os.path.expanduser(value))  # noqa: PTH111 (pathlib's raises on a name that is no user's)
-
-
-def check_size(what: str, size: int, limit: int) -> None:
-    if size > limit:
-        raise InputError(f"{what} takes {size:,} bytes, above the limit of {limit:,}.")
 
 
 class Tensors:
@@ -142,7 +102,7 @@ def is_other_zip(path: Path) -> bool:
     try:
         with ZipFile(path) as archive:
             return not _agent_folders(archive.namelist())
-    except (OSError, *_DAMAGE):
+    except (OSError, *DAMAGE):
         return False
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import yaml
 
 from jaxrobust.errors import InputError
-from jaxrobust.policies.sb3.archive import check_size, is_other_zip, reading
+from jaxrobust.paths import check_size, reading
+from jaxrobust.policies.sb3.archive import is_other_zip
 
 MAX_CONFIG_BYTES = 64 << 10
 

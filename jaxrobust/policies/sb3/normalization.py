@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from jaxrobust.errors import InputError
+from jaxrobust.paths import check_size, reading
 from jaxrobust.policies.sb3 import folders
 from jaxrobust.policies.sb3.algorithms import is_on_policy
-from jaxrobust.policies.sb3.archive import MAX_SETTINGS_BYTES, Checkpoint, check_size, reading
+from jaxrobust.policies.sb3.archive import MAX_SETTINGS_BYTES, Checkpoint
 from jaxrobust.policies.sb3.network import Params
 from jaxrobust.policies.sb3.pickles import to_array, unpickle
 from jaxrobust.policies.sb3.spaces import Entries, Space, by_entry, without_ones
