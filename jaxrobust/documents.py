@@ -77,7 +77,7 @@ def parse_document(text: str, source: str, switches_are_text: bool = False) -> D
 def read_text(path: str | os.PathLike[str]) -> str:
     """The text of a YAML file."""
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with expanded(path).open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
@@ -88,6 +88,13 @@ def read_text(path: str | os.PathLike[str]) -> str:
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
         raise DocumentError(str(path), line, "This is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """`path` with `~` as the home folder."""
+    if "\0" in str(path):
+        raise InputError(f"The path {path!r:.60} has a null character. Put backslashes in single quotes.")
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises on a name that is no user's)
 
 
 def to_yaml(data: Any) -> str:

@@ -13,7 +13,7 @@ import pytest
 
 import jaxrobust as jxr
 from jaxrobust import cli
-from jaxrobust.cli import audit, outputs, run
+from jaxrobust.cli import audit, eval_robustness, outputs, run
 
 ENVS = Path(__file__).parents[1] / "envs"
 COMMAND = [sys.executable, "-m", "jaxrobust"]
@@ -33,7 +33,7 @@ def _own_folder_and_cache(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / ".cache"))
     monkeypatch.setattr(sys, "path", list(sys.path))
-    for command in (run, audit):  # The other tests of this process keep JAX's settings.
+    for command in (run, audit, eval_robustness):  # The other tests of this process keep JAX's settings.
         monkeypatch.setattr(command, "start_jax", lambda: None)
     Path("study.yaml").write_text(STUDY)
 
@@ -140,6 +140,15 @@ def test_bad_input_is_one_line(jaxrobust, argv, message):
     status, out, err = jaxrobust(*argv)
     assert (status, out, err.count("\n")) == (2, "", 1) and message in err
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("command", [["audit", "ppo"], ["eval_robustness", "ppo", "ActionDelay"]])
+def test_a_saved_policy_cannot_name_code_to_run(jaxrobust, command):
+    manifest = Path(shutil.copytree(ENVS / "thermostat/ppo", "ppo"), "policy.json")
+    manifest.write_text(manifest.read_text().replace('"id":"Thermostat-v0"', '"id":"ppo/own.py:make"'))
+    Path("ppo/own.py").write_text("open('ran', 'w').close()")
+    status, _, err = jaxrobust(*command)
+    assert status == 2 and "names code" in err and not Path("ran").exists()
 
 
 @pytest.mark.parametrize("command", ["", "run", "audit"])

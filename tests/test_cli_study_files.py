@@ -216,8 +216,9 @@ def test_too_many_studies_are_refused(read):
 def test_formulas_follow_python():
     for text in ("-x**2 + 3 / y", "1 < x <= 2 or y != 4", "not x > y", "abs(x - y) * 1e-3"):
         assert Expression(text).evaluate({"x": 2.0, "y": 4.0}, np) == eval(text, {"x": 2.0, "y": 4.0})
-    with pytest.raises(jxr.InputError, match="cannot be computed"):
-        Expression("9**9**9**9").evaluate({}, np)
+    for text in ("9**9**9**9", "~" * 499 + "1"):
+        with pytest.raises(jxr.InputError, match="cannot be computed"):
+            Expression(text).evaluate({}, np)
 
 
 @pytest.mark.parametrize(

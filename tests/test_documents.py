@@ -110,6 +110,9 @@ def test_unreadable_files(tmp_path):
     path = tmp_path / "a.yaml"
     with pytest.raises(InputError, match="Cannot read"):
         read_yaml(path)
+    for odd in ("~nobody-at-all.yaml", "runs\0.yaml"):
+        with pytest.raises(InputError, match=r"\.yaml"):
+            read_yaml(odd)
     path.write_bytes("a: 1\nb: é\n".encode("cp1252"))
     with pytest.raises(InputError, match=r"line 2: .*UTF-8"):
         read_yaml(path)

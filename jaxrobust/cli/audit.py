@@ -1,12 +1,13 @@
 """`jaxrobust audit`: a study file that nobody has to write."""
 
 from pathlib import Path
+from typing import Any
 
 from jaxrobust.cli import Parser, start_jax
 from jaxrobust.cli.code import is_reference
-from jaxrobust.cli.entries import Entry, expanded
+from jaxrobust.cli.entries import Entry
 from jaxrobust.cli.run import add_study_options
-from jaxrobust.documents import parse_yaml
+from jaxrobust.documents import expanded, parse_yaml
 from jaxrobust.errors import InputError
 
 _EPILOG = """\
@@ -27,12 +28,17 @@ def main(argv: list[str]) -> int:
     from jaxrobust.cli import loading
     from jaxrobust.cli.execution import execute
 
+    study: dict[str, Any] = {
+        "title": f"Audit of {options.policy}",
+        "study": "audit",
+        "policy": options.policy,
+    }
     if options.env:
-        environment = {"env": parse_yaml(options.env, "--env")}
+        study["env"] = parse_yaml(options.env, "--env")
     elif is_reference(options.policy) or options.policy in loading.reference_agents():
         raise InputError(f"{options.policy} names no environment. Give one with --env.")
     else:
-        environment = loading.trained_on(expanded(options.policy))
-    study = {"title": f"Audit of {options.policy}", "study": "audit", "policy": options.policy}
+        env, params = loading.trained_on(expanded(options.policy))
+        study |= {"env": env, "params": params}
     name = Path(options.policy.rpartition(":")[2]).stem
-    return execute(Entry.of(study | environment), f"audit-{name}", options)
+    return execute(Entry.of(study), f"audit-{name}", options)

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jaxrobust.cli.entries import expanded
+from jaxrobust.documents import expanded
 from jaxrobust.errors import InputError, blaming, unknown
 
 _REFERENCE = re.compile(r"(.+\.py|[^\W\d]\w*(?:\.\w+)*):([^\W\d]\w*)")

@@ -2,13 +2,12 @@
 
 import contextlib
 import dataclasses
-import os
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxrobust.documents import MAX_DEPTH, Keys, parse_document, parse_yaml, read_text
+from jaxrobust.documents import MAX_DEPTH, Keys, expanded, parse_document, parse_yaml, read_text
 from jaxrobust.errors import InputError, unknown, whole_number
 
 
@@ -74,9 +73,9 @@ class Entry:
         """The library's messages open with the faulty key or quote it, which often tells the line."""
         try:
             yield
-        except (PlacedError, *blameless):
-            raise
         except InputError as error:
+            if isinstance(error, (PlacedError, *blameless)):
+                raise
             names = re.findall(r"^\w+|\w+(?=: )|(?<=')[\w.]+(?=')", str(error).partition(". ")[0])
             places = {item.place: item for key, item in self.walk() if key in names}
             raise (places.popitem()[1] if len(places) == 1 else self).error(error) from None
@@ -150,8 +149,3 @@ def parse_override(text: str) -> tuple[str, Entry]:
     if not value.strip():
         raise InputError(f"{text!r} has no value. To return to the default, write {dotted}=null.")
     return dotted.strip(), Entry.of(parse_yaml(value, text), text)
-
-
-def expanded(path: str) -> Path:
-    """`path` with `~` as the home folder."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises on a name that is no user's)

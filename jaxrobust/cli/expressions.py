@@ -54,7 +54,7 @@ class Expression:
             return _value(self._tree, {**_CONSTANTS, **variables}, numpy)
         except InputError as error:
             raise InputError(f"In {self.text!r}: {error}") from None
-        except (TypeError, ValueError, ArithmeticError) as error:
+        except (TypeError, ValueError, ArithmeticError, RecursionError) as error:
             raise InputError(f"{self.text!r} cannot be computed: {str(error).splitlines()[0]}") from None
 
 

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 
 import jaxrobust as jxr
 from jaxrobust.cli.code import call, is_reference, load_object
-from jaxrobust.cli.entries import Entry, expanded
+from jaxrobust.cli.entries import Entry
 from jaxrobust.cli.expressions import Expression
 from jaxrobust.disturbances.protocol import Disturbance, kind_named
+from jaxrobust.documents import expanded
 from jaxrobust.envs.registry import resolve
 from jaxrobust.errors import InputError, blaming, unknown
 from jaxrobust.policies.policy import AnyPolicy, as_policy
@@ -45,15 +46,18 @@ def parameters(entry: Entry, env: Any) -> Any:
         return resolve(env, entry.data)[1]
 
 
-def trained_on(checkpoint: Path) -> dict[str, Any]:
-    """The `env` and `params` keys for the environment that a saved policy, or its file's name, gives."""
+def trained_on(path: Path, checkpoint: int | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The `env` and the `params` that a saved policy, or its file's name, gives."""
     try:
-        saved = jxr.saved_environment(checkpoint)
+        saved = jxr.saved_environment(path, checkpoint)
     except InputError as error:
-        if not checkpoint.exists():
-            raise
-        raise InputError(f"{error} Name the environment with --env.") from None
-    return {"env": {saved.id: saved.arguments}} | ({"params": saved.params} if saved.params else {})
+        hint = " The flag for that is --env." if "environment" in str(error).rpartition(": ")[2] else ""
+        raise InputError(f"{error}{hint}") from None
+    if is_reference(saved.id):  # Opening somebody's checkpoint must run nothing.
+        raise InputError(
+            f"{path} names code as its environment, {saved.id}. If you trust it, give it as --env."
+        )
+    return {saved.id: saved.arguments}, saved.params
 
 
 def policy(entry: Entry, env: Any, params: Any = None) -> AnyPolicy:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxrobust.cli import Parser
-from jaxrobust.cli.entries import Entry, expanded
-from jaxrobust.documents import parse_yaml
+from jaxrobust.cli.entries import Entry
+from jaxrobust.documents import expanded, parse_yaml
 from jaxrobust.errors import InputError, real_number, unknown, whole_number
 
 Read = Callable[[Entry, str], Any]  # From what was written, and the flag's name, to its value.

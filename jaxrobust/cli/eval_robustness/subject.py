@@ -15,7 +15,7 @@ from jaxrobust.envs.registry import env_name, resolve
 from jaxrobust.errors import InputError, blaming
 from jaxrobust.interop.gymnasium_in import PREFIX, HostEnv
 from jaxrobust.interop.gymnasium_out import GymnasiumForm
-from jaxrobust.policies.loading import load_policy, saved_environment
+from jaxrobust.policies.loading import load_policy
 from jaxrobust.policies.saved.folder import MANIFEST
 from jaxrobust.registration import BUILT_IN
 
@@ -26,7 +26,8 @@ _ORIGINAL_FILES = ("torch_save", "tf2_save", "vars.pkl")
 class Subject:
     def __init__(self, options: Options) -> None:
         _refuse_other_formats(options.folder)
-        self._entry, self._changes = (options.env, {}) if options.env else _saved_environment(options)
+        env, self._changes = (None, {}) if options.env else loading.trained_on(options.folder, options.itr)
+        self._entry = options.env or Entry.of(env)
         self.env, self.params = resolve(loading.environment(self._entry), self._changes or None)
         self.horizon = options.len or self._changes.get(_HORIZON)
         if self.horizon is None and getattr(self.params, _HORIZON, None) is None:
@@ -69,15 +70,6 @@ class Subject:
     def _gymnasium_form(self) -> gymnasium.Env:
         with blaming(f"Giving {self.env_name} the form of a Gymnasium environment"):
             return GymnasiumForm(self.env, None)
-
-
-def _saved_environment(options: Options) -> tuple[Entry, dict[str, Any]]:
-    try:
-        saved_with = saved_environment(options.folder, options.itr)
-    except InputError as error:
-        hint = " The flag for that is --env." if "environment" in str(error).rpartition(": ")[2] else ""
-        raise InputError(f"{error}{hint}") from None
-    return Entry.of({saved_with.id: saved_with.arguments}), saved_with.params
 
 
 def _refuse_other_formats(path: Path) -> None:
