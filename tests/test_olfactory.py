@@ -30,13 +30,6 @@ def walk(env, start, actions):
     return steps
 
 
-def start_map(env):
-    cells, probabilities = env.starts()
-    grid = np.zeros(env.shape)
-    grid[tuple(cells.values())] = probabilities
-    return grid
-
-
 @pytest.mark.parametrize("name", ["olfactory", "olfactory-edges"])
 def test_geometry_readings_and_starts_match_olfactory_navigation(name):
     reference = json.loads((DATA / f"{name}.json").read_text())
@@ -148,8 +141,8 @@ def test_start_zones():
         ((0, 9, 0, 0), (3, 0, 0, 0), (0, 0, 0, 1)): [[0, 0, 0, 0], [3, 0, 0, 0], [0, 0, 0, 1]],
     }
     for zone, weights in expected.items():
-        np.testing.assert_allclose(start_map(env.variant(start_zone=zone)), weights / np.sum(weights), 1e-6)
-    assert np.count_nonzero(start_map(env.variant(start_zone="odor_present", odor_present_threshold=0))) == 4
+        np.testing.assert_allclose(env.variant(start_zone=zone).start_map(), weights / np.sum(weights), 1e-6)
+    assert np.count_nonzero(env.variant(start_zone="odor_present", odor_present_threshold=0).start_map()) == 4
 
 
 def test_resets_follow_the_start_probabilities():
@@ -163,10 +156,10 @@ def test_resets_follow_the_start_probabilities():
 
 def test_a_box_or_an_array_of_starts_is_scaled_with_the_grid():
     box = Olfactory(np.zeros((1, 10, 10)), (0, 0), start_zone=[[4, 6], [7, 8]])
-    array = box.variant(start_zone=start_map(box))
+    array = box.variant(start_zone=box.start_map())
     for env in (box, array):
-        np.testing.assert_allclose(start_map(env.scaled(2)), np.kron(start_map(box), np.ones((2, 2))) / 4)
-        assert np.argwhere(start_map(env.scaled(0.5))).tolist() == [[2, 3]]
+        np.testing.assert_allclose(env.scaled(2).start_map(), np.kron(box.start_map(), np.ones((2, 2))) / 4)
+        assert np.argwhere(env.scaled(0.5).start_map()).tolist() == [[2, 3]]
 
 
 @pytest.mark.parametrize("method", ["Linear", "Nearest", "Cubic"])

@@ -18,6 +18,12 @@ def npy(path, array):
     return path / "plume.npy"
 
 
+def compressed(path, array):
+    with h5py.File(path / "plume.h5", "w") as file:
+        file.create_dataset("odor", data=array, compression="gzip")
+    return path / "plume.h5"
+
+
 def hdf5(path, datasets):
     with h5py.File(path / "plume.h5", "w") as file:
         file.update(datasets)
@@ -61,9 +67,20 @@ def test_layers(tmp_path):
         Olfactory(groups, (0, 0))
 
 
-def test_a_file_is_never_held_whole(tmp_path, monkeypatch):
+def test_interleaved_frames_are_read_ahead_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(readings, "CELLS_AT_ONCE", 1000)
+    layers = np.random.default_rng(0).random((2, 70, 5, 37), np.float32)
+    assert_reads_as(npy(tmp_path, np.asfortranarray(layers)), layers, True)
+    assert_reads_as(compressed(tmp_path, layers), layers, True)
+    layers[0, 41, 2, 20] = np.nan
+    with pytest.raises(InputError, match=r"frame 41 at cell \[2, 20\]"):
+        Olfactory(npy(tmp_path, np.asfortranarray(layers[0])), (0, 0))
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_file_is_never_held_whole(tmp_path, monkeypatch, order):
     monkeypatch.setattr(readings, "CELLS_AT_ONCE", 2**16)
-    path = npy(tmp_path, np.ones((1000, 100, 100), np.float32))
+    path = npy(tmp_path, np.ones((1000, 100, 100), np.float32, order))
     tracemalloc.start()
     Olfactory(path, (0, 0)).level_shares()
     peak = tracemalloc.get_traced_memory()[1]
@@ -85,6 +102,9 @@ def test_unusable_files_are_refused_by_name(tmp_path):
     refused(hdf5(tmp_path, {"0": PLUME[0], "1": PLUME[1], "3": PLUME[3]}), "missing .* after frame 1")
     refused(hdf5(tmp_path, {"0": PLUME[0], "1": PLUME[1, 1:]}), "differ in shape")
     refused(hdf5(tmp_path, {}), "must hold datasets")
+    with h5py.File(compressed(tmp_path, PLUME), "r+") as file:
+        file["odor"].id.write_direct_chunk((0, 0, 0), b"not gzip")
+    refused(tmp_path / "plume.h5", "cannot be read")
 
 
 def test_a_folder_saved_by_olfactory_navigation_loads(shared, tmp_path):

@@ -12,7 +12,7 @@ from gymnax.environments import environment, spaces
 from jaxrobust.envs.olfactory import geometry, readings, synthetic
 from jaxrobust.envs.olfactory.arguments import flag, integers, one_of, sorted_thresholds
 from jaxrobust.envs.olfactory.figures import NORMS, SearchFigures
-from jaxrobust.envs.olfactory.frames import open_plume, read_frames
+from jaxrobust.envs.olfactory.frames import open_plume, read_frame
 from jaxrobust.envs.olfactory.saved import saved_arguments
 from jaxrobust.envs.olfactory.starts import (
     box_slices,
@@ -150,9 +150,9 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
         """Whether the plume stays on the grid when it is stretched by `multiplier`."""
         return self._unmultiplied.multiplied(self._times(multiplier)).fits
 
-    def multiplied(self, multiplier: Any) -> "Olfactory":
+    def multiplied(self, multiplier: Any, **changes: Any) -> "Olfactory":
         """The plume stretched about its source by a factor per axis, on the same grid."""
-        return self.variant(multiplier=self._times(multiplier))
+        return self.variant(multiplier=self._times(multiplier), **changes)
 
     def scaled(self, scale: float) -> "Olfactory":
         """The whole world, grid and source radius included, enlarged by `scale`."""
@@ -246,6 +246,14 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
         cells, probabilities = listed_starts(params or self._params)
         return dict(zip(self.start_fields, cells, strict=True)), probabilities
 
+    def start_map(self, params: OlfactoryParams | None = None) -> np.ndarray:
+        """A map of the grid: the probability of starting in each cell."""
+        params = params or self._params
+        cells, probabilities = listed_starts(params)
+        grid = np.zeros(np.asarray(params.grid_shape))
+        grid[*cells] = probabilities
+        return grid
+
     def check_starts(self, fields: Mapping[str, Any], params: OlfactoryParams | None = None) -> None:
         """Refuses starts that are not cells of the grid, or that are already at the source."""
         if set(fields) != set(self.start_fields):
@@ -278,7 +286,7 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
         """The concentrations (or chances of a hit) on the whole grid at time `t`."""
         t = whole_number("t", t, least=-np.inf) % self.timesteps
         frames = self._plume[whole_number("layer", layer, 0, len(self.layers) - 1)]
-        zone = readings.resize(read_frames(frames, t, t + 1), self._layout.size, self._interpolation)
+        zone = readings.resize(read_frame(frames, t), self._layout.size, self._interpolation)
         return np.pad(zone[0], self._layout.margins)
 
     def concentration(self, *cell_and_time: Any, layer: int = 0) -> Any:

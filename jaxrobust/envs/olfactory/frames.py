@@ -1,7 +1,8 @@
 """Plumes as they are stored: arrays, .npy and HDF5 files. Files are read a few frames at a time."""
 
+import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,12 +12,16 @@ import numpy as np
 
 from jaxrobust.errors import InputError, unknown
 
+READ_AHEAD = 16  # Chunks at a time, where reading one costs nearly as much.
+COLUMNS_AT_ONCE = 16  # Of a file in Fortran order. So few are turned into rows within a core's cache.
+
 
 class Frames(NamedTuple):
     """One layer of a plume."""
 
     shape: tuple[int, ...]  # Time first.
-    read: Callable[[slice], np.ndarray]
+    read: Callable[[Any], np.ndarray]
+    interleaved: bool = False  # A frame is stored among others: in Fortran order, or in HDF5's blocks.
 
 
 def open_plume(name: str, data: Any, layers: Any, *, timeless: bool = False) -> dict[str, Frames]:
@@ -43,12 +48,26 @@ def open_plume(name: str, data: Any, layers: Any, *, timeless: bool = False) -> 
     return plume
 
 
-def read_frames(frames: Frames, start: int, stop: int) -> np.ndarray:
-    """Frames `start` to `stop` as finite floats."""
-    values = frames.read(slice(start, stop))
+def read_frame(frames: Frames, time: int) -> np.ndarray:
+    """[1, ...]: one frame as finite floats."""
+    return _finite_floats(frames.read(slice(time, time + 1)), time)
+
+
+def read_chunks(frames: Frames, count: int) -> Iterator[np.ndarray]:
+    """All frames as finite floats, `count` at a time."""
+    stride = count * (READ_AHEAD if frames.interleaved else 1)
+    for first in range(0, frames.shape[0], stride):
+        values = frames.read(slice(first, first + stride))
+        for start in range(0, len(values), count):
+            yield _finite_floats(values[start : start + count], first + start)
+        del values  # Before the next are read.
+
+
+def _finite_floats(values: np.ndarray, start: int) -> np.ndarray:
     if values.dtype.kind not in "biuf":
         raise InputError(f"A plume must hold real numbers, not {values.dtype}.")
-    values = np.ascontiguousarray(values, dtype=np.result_type(values.dtype, np.float32))
+    # Always a copy, since a view would keep all that was read with it.
+    values = values.astype(np.result_type(values.dtype, np.float32), order="C")
     if not np.isfinite(values).all():
         frame, *cell = np.argwhere(~np.isfinite(values))[0].tolist()
         raise InputError(f"The plume holds NaN or infinity, first in frame {start + frame} at cell {cell}.")
@@ -74,7 +93,7 @@ def _split_layers(whole: Frames, layers: Any) -> dict[str, Frames]:
     if not len(set(labels)) == len(labels) == count:
         raise InputError(f"layers must name each of the {count} layers on the first axis once, not {layers}.")
     return {
-        label: Frames(whole.shape[1:], partial(_read_layer, whole.read, layer))
+        label: Frames(whole.shape[1:], partial(_read_layer, whole.read, layer), whole.interleaved)
         for layer, label in enumerate(labels)
     }
 
@@ -89,12 +108,11 @@ def _open_file(path: Path, layers: Any) -> dict[str, Frames]:
     if not path.is_file():
         raise InputError(f"There is no plume file {path}.")
     if path.suffix.lower() == ".npy":
-        return _split_layers(Frames(_map_npy(path).shape, partial(_read_npy, path)), layers)
-    try:
-        with h5py.File(path) as file:
-            return _open_hdf5(path, file, layers)
-    except (OSError, KeyError) as error:
-        raise InputError(f"{path} cannot be read as HDF5: {error}") from None
+        array = _map_npy(path)
+        read = _read_columns if np.isfortran(array) else _read_npy
+        return _split_layers(Frames(array.shape, partial(read, path), np.isfortran(array)), layers)
+    with _hdf5(path) as file:
+        return _open_hdf5(path, file, layers)
 
 
 def _map_npy(path: Path) -> np.ndarray:
@@ -107,6 +125,24 @@ def _map_npy(path: Path) -> np.ndarray:
 def _read_npy(path: Path, index: Any) -> np.ndarray:
     # A fresh map for each read, because a lasting one would keep every page that was read resident.
     return np.array(_map_npy(path)[index])
+
+
+def _read_columns(path: Path, index: Any) -> np.ndarray:
+    """In Fortran order every frame touches the whole file, but a few columns touch only their part."""
+    values = np.empty_like(_map_npy(path)[index], order="C", subok=False)
+    for first in range(0, values.shape[-1], COLUMNS_AT_ONCE):
+        columns = ..., slice(first, first + COLUMNS_AT_ONCE)
+        values[columns] = _map_npy(path)[index][columns]
+    return values
+
+
+@contextlib.contextmanager
+def _hdf5(path: Path) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path) as file:
+            yield file
+    except (OSError, KeyError) as error:
+        raise InputError(f"{path} cannot be read as HDF5: {error}") from None
 
 
 def _open_hdf5(path: Path, file: h5py.File, layers: Any) -> dict[str, Frames]:
@@ -128,7 +164,7 @@ def _in_order(group: h5py.Group) -> list[str]:
 
 def _hdf5_frames(path: Path, node: h5py.Group | h5py.Dataset) -> Frames:
     if isinstance(node, h5py.Dataset):
-        return Frames(node.shape, partial(_read_dataset, path, node.name))
+        return Frames(node.shape, partial(_read_dataset, path, node.name), node.chunks is not None)
     shapes: dict[str, Any] = {name: getattr(node[name], "shape", None) for name in _in_order(node)}
     if numbered := [name for name, shape in shapes.items() if name.isdecimal() and shape is not None]:
         if len({shapes[name] for name in numbered}) > 1:
@@ -150,11 +186,11 @@ def _hdf5_frames(path: Path, node: h5py.Group | h5py.Dataset) -> Frames:
 
 
 def _read_dataset(path: Path, name: str, index: Any) -> np.ndarray:
-    with h5py.File(path) as file:
+    with _hdf5(path) as file:
         return file[name][index]
 
 
 def _read_numbered(path: Path, group: str, names: list[str], times: slice) -> np.ndarray:
-    with h5py.File(path) as file:
+    with _hdf5(path) as file:
         frames = file[group]
         return np.stack([frames[name][()] for name in names[times]])

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
-from jaxrobust.envs.olfactory.frames import Frames, read_frames
+from jaxrobust.envs.olfactory.frames import Frames, read_chunks, read_frame
 from jaxrobust.errors import InputError
 
 INTERPOLATIONS = ("Linear", "Nearest", "Cubic")
@@ -46,8 +46,8 @@ def _resize_axis(frames: np.ndarray, axis: int, new: int, method: str) -> np.nda
 def _resized_chunks(plume: list[Frames], size: np.ndarray, method: str) -> Iterator[np.ndarray]:
     for frames in plume:
         count = max(1, CELLS_AT_ONCE // int(np.maximum(size, frames.shape[1:]).prod()))
-        for start in range(0, frames.shape[0], count):
-            yield resize(read_frames(frames, start, start + count), size, method)
+        for chunk in read_chunks(frames, count):
+            yield resize(chunk, size, method)
 
 
 def bucket(length: int, smallest: int) -> int:
@@ -103,7 +103,7 @@ def count_levels(table: np.ndarray, frames: range, cells: int, levels: int) -> n
 
 def probability_table(plume: list[Frames], size: np.ndarray, method: str) -> tuple[np.ndarray, np.ndarray]:
     """The chances of a hit by layer and cell, in one row, and each cell's greatest."""
-    given = np.concatenate([read_frames(frames, 0, 1) for frames in plume])
+    given = np.concatenate([read_frame(frames, 0) for frames in plume])
     if given.min() < 0 or given.max() > 1:
         raise InputError(
             f"hit_probabilities must lie in [0, 1], but run from {given.min():g} to {given.max():g}."

@@ -21,7 +21,7 @@ def start_weights(
 ) -> np.ndarray:
     """A map of the grid, proportional to the chance of starting in each cell.
 
-    A box or an array describes the grid before scaling, and is scaled with it.
+    A box describes the grid before scaling, and is scaled with it. So is an array of that grid's shape.
     """
     weights = np.zeros(tuple(layout.grid), np.float32)
     if isinstance(zone, str):
@@ -29,7 +29,7 @@ def start_weights(
         weights[box_slices(layout.bounds)] = 1 if everywhere else odor_present
         return weights
     array = numbers("start_zone", zone)
-    if array.shape == tuple(unscaled_grid):
+    if array.shape in (tuple(unscaled_grid), tuple(layout.grid)):
         if array.min() < 0 or array.max() == 0:
             raise InputError("start_zone's probabilities must not be negative, or all 0.")
         return _spread(array / array.max(), layout.grid).astype(np.float32)
