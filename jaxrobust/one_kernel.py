@@ -23,10 +23,10 @@ _SELF_CONTAINED = """
     broadcast_in_dim concatenate dynamic_slice dynamic_update_slice iota pad reshape slice split squeeze stack
     transpose unstack select_n convert_element_type bitcast_convert_type random_bits random_wrap random_unwrap
     abs add div floor integer_pow max min mul neg rem round sign sub exp expm1 log log1p sqrt is_finite
-    eq ge gt le lt ne and not or xor shift_left shift_right_arithmetic shift_right_logical
+    eq ge gt le lt ne and not or xor shift_left shift_right_arithmetic shift_right_logical argmax argmin
 """
 # With one long array and one result, these go to a library or to several threads.
-_UNLESS_LONG = "reduce reduce_and reduce_or reduce_sum reduce_max reduce_min argmax argmin while"
+_UNLESS_LONG = "reduce reduce_and reduce_or reduce_sum reduce_max reduce_min while"
 _LONGEST = 512
 _DTYPES = (jnp.bool_, jnp.integer, jnp.float16, jnp.float32, jnp.float64, jax.dtypes.prng_key)
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 from pathlib import Path
 
@@ -10,12 +11,14 @@ import jaxrobust as jxr
 from jaxrobust import agents
 from jaxrobust.envs.olfactory import Olfactory
 from jaxrobust.errors import InputError
+from jaxrobust.policies.olfactory import point_based_agent
 from jaxrobust.policies.policy import Percept
 
 DATA = Path(__file__).parent / "data"
 PLUME = np.load(DATA / "olfactory-plume.npz")["frames"]
 KEY = jax.random.key(0)
 NORTH, EAST, SOUTH, WEST = range(4)
+BELIEF_AGENTS = ["infotaxis", "space_aware_infotaxis", "qmdp", "thompson", "most_likely_state"]
 
 
 def noise(*shape):
@@ -155,6 +158,14 @@ def test_thompson_draws_from_its_belief():
     np.testing.assert_allclose(np.bincount(actions) / 8000, [0.1, 0.2, 0.3, 0.4], atol=0.02)
 
 
+def test_thompson_draws_along_three_axes():
+    weights = np.zeros((3, 3, 3))
+    weights[[1, 1, 1, 1, 0, 2], [2, 1, 0, 1, 1, 1], [1, 0, 1, 2, 1, 1]] = shares = np.arange(1, 7) / 21
+    agent = agents.thompson(Olfactory(np.zeros((1, 3, 3, 3)), (1, 1, 1), source_radius=0, start_zone=weights))
+    actions = jax.vmap(lambda key: act(agent, agent.start(key), 0, 0, 0, key)[0])(jax.random.split(KEY, 8000))
+    np.testing.assert_allclose(np.bincount(actions) / 8000, shares, atol=0.02)
+
+
 def test_cast_and_surge_widens_its_sweeps_until_a_hit():
     agent = agents.cast_and_surge(Olfactory(PLUME, (7, 0)))
     memory, moves = agent.start(KEY), ""
@@ -175,11 +186,32 @@ def test_an_impossible_reading_restarts_the_search_and_is_counted():
     assert (episodes["recoveries"] == (episodes["x"] - 2).clip(0)).all()
 
 
-def test_one_lane_and_many_give_the_same_episodes():
-    env = Olfactory(PLUME, (7, 1), margins=2, start_zone=[[3, 9], [20, 30]])
-    agent = agents.infotaxis(env)
-    one, many = (jxr.all_starts(env, agent.replace(lanes=n), horizon=100) for n in (1, 16))
-    assert np.mean(one.episodes["length"] == many.episodes["length"]) >= 0.95
+def assert_lanes_agree(env, agent):
+    """Many lanes are how a GPU runs an agent. False detections bring restarts."""
+    one, many = (
+        jxr.all_starts(env, agent.replace(lanes=lanes), jxr.FalseDetection(0.1), horizon=40).episodes
+        for lanes in (1, 16)
+    )
+    columns = ["length", "success", "recoveries"]
+    assert (one[columns] == many[columns]).all(axis=1).mean() >= 0.95
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "world"), list(zip(BELIEF_AGENTS, itertools.cycle(WORLDS))))
+def test_one_lane_and_many_give_the_same_episodes(name, world):
+    env = Olfactory(**WORLDS[world])
+    assert_lanes_agree(env, getattr(agents, name)(env))
+
+
+@pytest.mark.slow
+def test_the_point_based_agent_runs_on_many_lanes(trained):
+    assert_lanes_agree(*trained)
+
+
+def test_every_belief_agent_steps_as_one_kernel(trained):
+    env, point_based = trained
+    for agent in [point_based, *(getattr(agents, name)(env) for name in BELIEF_AGENTS)]:
+        assert "xla_cpu_small_call" in act.lower(agent, agent.start(KEY), 0, 0, 0).as_text()
 
 
 def test_an_agent_can_be_a_constant_of_a_compiled_rollout():
@@ -217,7 +249,7 @@ def test_the_point_based_agent_beats_qmdp(trained):
     assert point_based > qmdp
 
 
-def test_the_point_based_agent_saves_loads_and_follows_its_best_vector(trained, tmp_path):
+def test_the_point_based_agent_saves_loads_and_follows_its_best_vector(trained, tmp_path, monkeypatch):
     env, agent = trained
     agent.save(tmp_path / "agent.npz")
     loaded = agents.load_point_based(tmp_path / "agent.npz", env)
@@ -243,6 +275,9 @@ def test_the_point_based_agent_saves_loads_and_follows_its_best_vector(trained, 
             agents.load_point_based(tmp_path / f"{name}.npz")
     with pytest.raises(InputError, match="other moves"):
         agents.load_point_based(tmp_path / "agent.npz", env.variant(moves=[(0, 1)]))
+    monkeypatch.setattr(point_based_agent, "MAX_BYTES", 1000)
+    with pytest.raises(InputError, match="unpacks to more"):
+        agents.load_point_based(tmp_path / "agent.npz")
 
 
 def test_agents_refuse_what_they_cannot_run_in():

@@ -24,9 +24,9 @@ def rearranging(x):
     return jnp.unstack(both, axis=1), lax.dynamic_update_slice(x, x[:4], [x[0].astype(jnp.int32)])
 
 
-def short_reductions(x):
-    x = x[:512]
-    return x.sum(), x.max(), x.min(), x.argmax(), x.argmin(), (x > 1).any(), (x > 0).all()
+def reductions(x):
+    few = x[:512]
+    return few.sum(), few.max(), few.min(), (few > 1).any(), (few > 0).all(), x.argmax(), x.argmin()
 
 
 def loops(x):
@@ -35,7 +35,7 @@ def loops(x):
     return x + jax.random.uniform(jax.random.wrap_key_data(x[:2].astype(jnp.uint32) * 0))
 
 
-ONE_KERNEL = [arithmetic, rearranging, short_reductions, loops, lambda unread: jnp.ones(3)]
+ONE_KERNEL = [arithmetic, rearranging, reductions, loops, lambda unread: jnp.ones(3)]
 NEED_THE_RUNTIME = [
     jnp.sum,
     lambda x: jnp.sort(x[:9]),

@@ -14,9 +14,7 @@ from jax import lax
 from jaxrobust.policies.olfactory.belief import Filter, Planner
 from jaxrobust.policies.olfactory.space import VECTOR, Belief, Space
 
-SCALE = (
-    2.0**15
-)  # Values lie in [0, 1]. This puts them at the top of float16's range, for the small ones' sake.
+SCALE = 2.0**15  # Puts values of 0 to 1 at the top of float16's range, for the small ones' sake.
 FEWEST = 128  # XLA unrolls a loop over fewer vectors instead of vectorising it, so zeros fill up to this.
 
 

@@ -54,10 +54,7 @@ def model_of(env: Any, params: Any = None) -> Model:
     _check_size(env, int(np.prod(np.asarray(params.grid_shape, np.int64))))
     source = np.asarray(params.source_position)
     at_source = source_cells(np.asarray(params.grid_shape), source, params.source_radius)
-    cells, probabilities = env.starts(params)
-    prior = np.zeros(at_source.shape)
-    prior[tuple(cells.values())] = probabilities
-    likelihood = env.level_shares(params) * ~at_source
+    likelihood, prior = env.level_shares(params) * ~at_source, env.start_map(params)
     return Model(likelihood, prior, at_source, source, env.moves, env.sniffed_layers, np.array(env.wraps))
 
 

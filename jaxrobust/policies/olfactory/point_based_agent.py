@@ -18,6 +18,8 @@ from jaxrobust.policies.olfactory.model import model_of, resolve_olfactory
 
 FORMAT_VERSION = 1
 MAX_VALUES = 2**30  # In the vectors and beliefs together, each of which has a value for every cell.
+MAX_BYTES = 5 * MAX_VALUES  # Of a file's arrays: the most vectors, and the largest model.
+_DAMAGE = OSError, EOFError, LookupError, MemoryError, TypeError, ValueError, zipfile.BadZipFile, zlib.error
 
 
 class PointBased(BeliefAgent):
@@ -59,14 +61,19 @@ def load_point_based(path: str | os.PathLike[str], env: Any = None) -> PointBase
     path = Path(path).expanduser()
     try:
         with np.load(path) as archive:
-            version = archive["format_version"].item()
-            planner = _planner(**archive) if version == FORMAT_VERSION else None
+            if sum(member.file_size for member in archive.zip.infolist()) > MAX_BYTES:
+                raise InputError(f"{path} unpacks to more than the limit of {MAX_BYTES >> 30} GB.")
+            if (version := archive["format_version"].item()) != FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format version {version}; this jaxrobust reads {FORMAT_VERSION}."
+                )
+            planner = _planner(**archive)
+    except InputError:
+        raise
     except FileNotFoundError:
         raise InputError(f"There is no file {path}.") from None
-    except (OSError, EOFError, LookupError, TypeError, ValueError, zipfile.BadZipFile, zlib.error):
+    except _DAMAGE:
         raise InputError(f"{path} is not a saved point-based agent, or it is damaged.") from None
-    if planner is None:
-        raise InputError(f"{path} has format version {version}, and this jaxrobust reads {FORMAT_VERSION}.")
     if env is not None:
         _check_suits(planner.filter, resolve_olfactory(env, None)[0], path)
     return PointBased.of("point_based", planner)

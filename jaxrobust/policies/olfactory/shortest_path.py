@@ -36,10 +36,12 @@ def thompson(env: Any, params: Any = None) -> BeliefAgent:
 
 
 def _best_from_a_draw(space: Space, actions: jax.Array, belief: Belief, key: jax.Array) -> jax.Array:
-    rows = belief.mass.reshape(-1, space.box[-1])
-    row, leftover = _locate(total(rows, [1]), jax.random.uniform(key, dtype=jnp.float32))
-    column, _ = _locate(rows[row], leftover)
-    return space.view(actions, (), space.cell_at(belief.corner, row * space.box[-1] + column), ())
+    mass, quantile, cell = belief.mass, jax.random.uniform(key, dtype=jnp.float32), []
+    for first in belief.corner:  # An axis at a time, since `_locate` costs the square of its length.
+        index, quantile = _locate(total(mass, range(1, mass.ndim)), quantile)
+        mass = mass[index]
+        cell.append(first + index)
+    return space.view(actions, (), tuple(cell), ())
 
 
 def _locate(weights: jax.Array, quantile: jax.Array) -> tuple[jax.Array, jax.Array]:
