@@ -9,6 +9,7 @@ import pytest
 from toys import Clock
 
 import jaxrobust as jxr
+from jaxrobust.results import maps
 
 DATA = Path(__file__).parent / "data"
 REFERENCE = json.loads((DATA / "olfactory.json").read_text())
@@ -76,6 +77,20 @@ def test_all_starts_on_the_grid_are_in_row_major_order_and_mapped(plume, tmp_pat
     assert set(result.figures()) == {"success", "steps", "trajectory"}
 
 
+@pytest.mark.parametrize("horizon", [5, 60])
+@pytest.mark.parametrize("policy", [west, lambda _: 1])
+def test_a_steps_map_colours_as_failed_just_the_searches_that_failed(plume, policy, horizon):
+    result = jxr.all_starts(plume, policy, horizon=horizon)
+    image = result.plot(y="length").collections[0]
+    assert np.sum(image.get_array() > image.norm.vmax) == np.sum(~result.episodes.success)
+
+
+def test_maps_that_get_no_panel_are_mentioned(plume, monkeypatch):
+    monkeypatch.setattr(maps, "_MOST_PANELS", 2)
+    result = jxr.all_starts(plume, dict.fromkeys("abc", west), horizon=60)
+    assert result.plot()[0].figure.get_suptitle().endswith("the first 2 of 3 maps")
+
+
 def test_weighted_means_follow_the_start_probabilities(plume):
     weights = np.zeros(plume.shape)
     weights[15, 30], weights[9, 30] = 3, 1
@@ -93,6 +108,13 @@ def test_n_by_cell_draws_from_every_block_and_estimates_the_whole(plume):
     truth, summary = (abs(starts[:, 0] - 15) <= 2).mean(), result.summary.iloc[0]
     assert summary.weighted_success_rate_low < truth < summary.weighted_success_rate_high < truth + 0.06
     assert result.plot(y="length").collections
+
+
+def test_n_by_cell_follows_the_probabilities_within_an_unlikely_block(plume):
+    weights = np.zeros(plume.shape)
+    weights[5, 30], weights[15, 30], weights[15, 31] = 1, 1e-20, 3e-20
+    episodes = jxr.n_by_cell(plume.variant(start_zone=weights), west, n_by_cell=1000, seed=1.0).episodes
+    assert np.mean(episodes.query("y == 15").x == 31) == pytest.approx(0.75, abs=0.05)
 
 
 def test_n_by_cell_on_the_thermostat():
@@ -114,12 +136,20 @@ def test_shapes_keep_the_nominal_starts_and_mark_what_does_not_fit(plume, compil
     assert result.plot().images[0].get_array().shape == (3, 3)
 
 
+def test_a_plume_may_shrink_into_its_source(plume):
+    small = plume.variant(scale=0.5, source_radius=4)
+    result = jxr.shape_robustness(small, west, multipliers=[(0.2, 0.1)], horizon=60)
+    assert result.summary.episodes.tolist() == [len(small.starts()[1])]
+
+
+@pytest.mark.slow
 def test_scales_use_the_scaled_starts_for_several_agents_under_disturbances(plume):
     agents = {"west": west, "cast": jxr.agents.cast_and_surge(plume)}
     result = jxr.scale_robustness(plume, agents, jxr.RandomAction(0.2), scales=[0.6, 1.4], horizon=100)
     counts = [len(plume.scaled(scale).starts()[1]) for scale in (0.6, 1.4)]
     assert result.summary.episodes.tolist() == list(np.repeat(counts, 2)) * 2
     assert len(result.plot().get_legend().get_texts()) == 4
+    assert len(result.plot(policy="cast").get_legend().get_texts()) == 2
 
 
 def test_time_shifts_and_detection_faults_can_be_swept(plume):

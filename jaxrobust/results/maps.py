@@ -1,6 +1,6 @@
 """Figures over starts and over variants of a plume."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,15 @@ _PANEL_KEYS = ["policy", "condition"]
 _MOST_PANELS = 12
 _LARGEST_MAP = 4_000_000  # Cells.
 _SUCCESS_COLORS = colors.LinearSegmentedColormap.from_list("success", ["#d55e00", "#f0e442", "#56b4e9"])
+_STEPS_COLORS = colormaps["viridis"].with_extremes(over=_SUCCESS_COLORS(0.0))
+
+
+class _Axis(NamedTuple):
+    """A field of the starts."""
+
+    name: str
+    column: str  # Of the episodes: the start itself, or its block's corner.
+    width: float  # Of a block, or 0.
 
 
 def start_figures(result: Any) -> dict[str, Any]:
@@ -30,51 +39,66 @@ def start_figures(result: Any) -> dict[str, Any]:
 def starts(result: Any, ax: Any, y: str | None, which: dict[str, Any]) -> Any:
     episodes = _chosen(result.episodes, which)
     y = column(episodes, y or ("success" if "success" in episodes else "episode_return"))
-    widths = result.settings.get("cell_width", {})
+    widths, fields = result.settings.get("cell_width", {}), result.settings["start"]
     names = list(widths) or [
-        name
-        for name in episodes
-        for field in result.settings["start"]
-        if field in (name, name.rpartition("_")[0])
+        name for name in episodes for field in fields if field in (name, name.rpartition("_")[0])
     ]
     names = [name for name in names if episodes[name].nunique() > 1 or "source" in result.arrays] or names[:1]
     # Further axes, such as height, are averaged over.
-    axes_of_map = [f"cell_{name}" if widths else name for name in names[-2:]]
-    groups = list(series(episodes, _PANEL_KEYS))[:_MOST_PANELS]
-    if len(names) == 1:
-        [ax] = panels(ax, 1)
-        for label, rows in groups:
-            means = rows.groupby(axes_of_map[0])[y].mean()
-            ax.plot(means.index + widths.get(names[0], 0) / 2, means, ".-", markersize=3, label=label)
-        ax.set(xlabel=plots.text(f"starting {names[0]}"), title=title(result))
-        label_axis(ax.yaxis, y)
-        plots.legend(ax)
-        return ax
-    means = [rows.groupby(axes_of_map)[y].mean() for _, rows in groups]
-    limits = (
-        (0, 1) if episodes[y].dtype == bool else (min(m.min() for m in means), max(m.max() for m in means))
-    )
-    style: dict[str, Any] = {
-        "norm": colors.Normalize(*limits),
-        "cmap": _SUCCESS_COLORS if episodes[y].dtype == bool else "viridis",
-    }
-    # A search that never ended must not look like a slow success.
+    axes = [_Axis(name, f"cell_{name}" if widths else name, widths.get(name, 0)) for name in names[-2:]]
+    return (_curves if len(axes) == 1 else _maps)(result, ax, episodes, y, *axes)
+
+
+def _curves(result: Any, ax: Any, episodes: pd.DataFrame, y: str, across: _Axis) -> Any:
+    [ax] = panels(ax, 1)
+    for label, rows in series(episodes, _PANEL_KEYS):
+        means = rows.groupby(across.column)[y].mean()
+        ax.plot(means.index + across.width / 2, means, ".-", markersize=3, label=label)
+    ax.set(xlabel=plots.text(f"starting {across.name}"), title=title(result))
+    label_axis(ax.yaxis, y)
+    plots.legend(ax)
+    return ax
+
+
+def _maps(result: Any, ax: Any, episodes: pd.DataFrame, y: str, down: _Axis, across: _Axis) -> Any:
+    # A search that failed must not look like a slow success.
     searches = y == "length" and "odor_share" in result.arrays
-    longest = episodes.loc[episodes["success"], y].max() if searches else np.inf
-    if failures := limits[1] > longest:
-        over = colormaps["viridis"].with_extremes(over=_SUCCESS_COLORS(0.0))
-        style = {"norm": colors.Normalize(limits[0], longest), "cmap": over}
+    if searches:
+        episodes = episodes.assign(length=episodes["length"].where(episodes["success"]))
+    groups, heading = _panel_groups(result, episodes)
+    means = [rows.groupby([down.column, across.column])[y].mean() for _, rows in groups]
+    everywhere = pd.concat(means)
+    failures = searches and everywhere.isna().any()
+    style: dict[str, Any] = {"norm": colors.Normalize(everywhere.min(), everywhere.max()), "cmap": "viridis"}
+    if episodes[y].dtype == bool:
+        style = {"norm": colors.Normalize(0, 1), "cmap": _SUCCESS_COLORS}
+    elif failures:
+        longest = everywhere.fillna(1).max()
+        style = {"norm": colors.Normalize(0, longest), "cmap": _STEPS_COLORS}
+        means = [values.fillna(2 * longest) for values in means]
     axes = panels(ax, len(groups), **_panel_layout(result))
     for ax, (label, _), values in zip(axes, groups, means, strict=True):
         _plume(ax, result, shade=False)
-        image = _map(ax, values, [widths.get(name) for name in names[-2:]], style)
-        ax.set(xlabel=plots.text(names[-1]), ylabel=plots.text(names[-2]))
-        ax.set_title(label or title(result), fontsize="medium")
+        image = _map(ax, values, [down.width, across.width], style)
+        ax.set(xlabel=plots.text(across.name), ylabel=plots.text(down.name))
+        ax.set_title(label or heading, fontsize="medium")
     bar = ax.figure.colorbar(image, ax=axes, shrink=0.9, extend="max" if failures else "neither")
-    label_axis(bar.ax.yaxis, "steps (orange: not found)" if failures else y)
-    if len(axes) > 1:
-        suptitle(axes, title(result))
-    return axes if len(axes) > 1 else axes[0]
+    label_axis(bar.ax.yaxis, "steps if found" + "\n(orange: never)" * bool(failures) if searches else y)
+    return _headed(axes, heading)
+
+
+def _panel_groups(result: Any, table: pd.DataFrame) -> tuple[list[tuple[str | None, pd.DataFrame]], str]:
+    """The rows of each panel, and a heading that says if some policies or conditions got none."""
+    groups = list(series(table, _PANEL_KEYS))
+    note = f"the first {_MOST_PANELS} of {len(groups)} maps" if len(groups) > _MOST_PANELS else None
+    return groups[:_MOST_PANELS], title(result, note)
+
+
+def _headed(axes: np.ndarray, heading: str) -> Any:
+    if len(axes) == 1:
+        return axes[0]
+    suptitle(axes, heading)
+    return axes
 
 
 def _map(ax: Any, values: pd.Series, widths: list[Any], style: dict[str, Any]) -> Any:
@@ -142,24 +166,27 @@ def _panel_layout(result: Any) -> dict[str, Any]:
     return {"size": (9, 0.9 + min(7.5 * height / width, 6)), "across": 1 if width > 2 * height else 2}
 
 
-def variants(result: Any, ax: Any, y: str) -> Any:
-    summary = result.summary
-    y, groups = column(summary, y), list(series(summary, _PANEL_KEYS))[:_MOST_PANELS]
-    if "scale" in summary:
-        [ax] = panels(ax, 1)
-        for label, rows in groups:
-            rows = rows.sort_values("scale")
-            plots.band(ax, rows["scale"], rows, y, label=label)
-        ax.axvline(1, color="0.4", linestyle="--", linewidth=1)
-        wide = summary["scale"].max() > 20 * summary["scale"].min()
-        ax.set(
-            xlabel="scale of the world (1: as modelled)",
-            xscale="log" if wide else "linear",
-            title=title(result),
-        )
-        label_axis(ax.yaxis, y)
-        plots.legend(ax)
-        return ax
+def variants(result: Any, ax: Any, y: str, which: dict[str, Any]) -> Any:
+    summary = _chosen(result.summary, which)
+    return (_scales if "scale" in summary else _shapes)(result, ax, summary, column(summary, y))
+
+
+def _scales(result: Any, ax: Any, summary: pd.DataFrame, y: str) -> Any:
+    [ax] = panels(ax, 1)
+    for label, rows in series(summary, _PANEL_KEYS):
+        rows = rows.sort_values("scale")
+        plots.band(ax, rows["scale"], rows, y, label=label)
+    ax.axvline(1, color="0.4", linestyle="--", linewidth=1)
+    wide = summary["scale"].max() > 20 * summary["scale"].min()
+    ax.set_xscale("log" if wide else "linear")
+    ax.set(xlabel="scale of the world (1: as modelled)", title=title(result))
+    label_axis(ax.yaxis, y)
+    plots.legend(ax)
+    return ax
+
+
+def _shapes(result: Any, ax: Any, summary: pd.DataFrame, y: str) -> Any:
+    groups, heading = _panel_groups(result, summary)
     axes, keys = panels(ax, len(groups), size=(6, 4.6), across=2), ["y_multiplier", "x_multiplier"]
     misfits = pd.DataFrame(result.settings["misfits"], columns=keys, dtype=float)
     for ax, (label, rows) in zip(axes, groups, strict=True):
@@ -167,8 +194,8 @@ def variants(result: Any, ax: Any, y: str) -> Any:
         plots.heat_map(ax, values, y, (summary[y].min(), summary[y].max()))
         marks = values.columns.get_indexer(misfits[keys[1]]), values.index.get_indexer(misfits[keys[0]])
         ax.plot(*marks, "x", color="0.6")
-        ax.set_title((label or title(result)) + " (×: does not fit)" * bool(len(misfits)), fontsize="medium")
-    return axes if len(axes) > 1 else axes[0]
+        ax.set_title((label or heading) + " (×: does not fit)" * bool(len(misfits)), fontsize="medium")
+    return _headed(axes, heading)
 
 
 def _chosen(table: pd.DataFrame, which: dict[str, Any]) -> pd.DataFrame:

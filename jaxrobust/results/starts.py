@@ -32,11 +32,14 @@ class StartsResult(Result, kind="starts"):
 class PlumeResult(Result, kind="plume"):
     """From `shape_robustness` or `scale_robustness`: a summary row for each variant of the plume."""
 
-    def plot(self, ax: Any = None, y: str | None = None) -> Any:
-        """A column of the summary, by default the success rate, over shapes or over scales."""
+    def plot(self, ax: Any = None, y: str | None = None, **which: Any) -> Any:
+        """A column of the summary, by default the success rate, over shapes or over scales.
+
+        Each policy and condition gets a panel or a line. `condition=` and `policy=` choose among them.
+        """
         from jaxrobust.results import maps
 
-        return maps.variants(self, ax, y or "success_rate")
+        return maps.variants(self, ax, y or "success_rate", which)
 
     def figures(self) -> dict[str, Any]:
         from jaxrobust.results.plots import figure_of

@@ -48,7 +48,8 @@ def shape_robustness(
     for pair in pairs:
         multiplier = (1.0,) * (len(env.shape) - 2) + pair
         if env.fits(multiplier):
-            setup = Setup.of(env.multiplied(multiplier), None, key, horizon, metrics=metrics)
+            variant = env.multiplied(multiplier, start_zone=env.start_map())
+            setup = Setup.of(variant, None, key, horizon, metrics=metrics)
             worlds.append(World(setup, cases, {"y_multiplier": pair[0], "x_multiplier": pair[1]}))
         else:
             misfits.append(list(pair))

@@ -78,14 +78,7 @@ def n_by_cell(
     each = whole_number("n_by_cell", n_by_cell)
     check_size(len(corners) * each, policy, disturbance, baseline, out)
     mass = np.bincount(block, probabilities)
-    # One inverse CDF serves all blocks once their starts lie together.
-    order = np.argsort(block, kind="stable")
-    ends = np.cumsum(np.bincount(block))
-    points = (np.cumsum(mass) - mass)[:, None] + mass[:, None] * np.random.default_rng(seed).random(
-        (len(mass), each)
-    )
-    found = np.searchsorted(np.cumsum(probabilities[order]), points)
-    chosen = order[found.clip(np.append(0, ends[:-1])[:, None], ends[:, None] - 1).ravel()]
+    chosen = _drawn_in_blocks(block, probabilities / mass[block], each, int(seed))
     cases = Cases.at({name: values[chosen] for name, values in start.items()})
     cells = {f"cell_{name}": np.repeat(column, each) for name, column in zip(widths, corners.T, strict=True)}
     weights = np.repeat(mass, each)
@@ -94,6 +87,15 @@ def n_by_cell(
     plan = Plan([World(setup, cases)], policy, disturbance, baseline)
     settings = {"seed": int(seed), "n_by_cell": each, "cell_width": widths, "metrics": list(metrics or {})}
     return plan.run(StartsResult, settings | {"start": list(start)}, record, progress, scenery(setup), out)
+
+
+def _drawn_in_blocks(block: np.ndarray, shares: np.ndarray, each: int, seed: int) -> np.ndarray:
+    """The numbers of `each` starts from every block in turn, drawn by their `shares` of that block."""
+    # With the starts in order of block, one inverse CDF serves all: block b spans b to b + 1.
+    order, ends = np.argsort(block, kind="stable"), np.cumsum(np.bincount(block))[:, None]
+    points = np.arange(len(ends))[:, None] + np.random.default_rng(seed).random((len(ends), each))
+    found = np.searchsorted(np.cumsum(shares[order]), points)
+    return order[found.clip(ends - np.bincount(block)[:, None], ends - 1).ravel()]
 
 
 def possible_starts(setup: Setup, starts: Any) -> tuple[dict[str, np.ndarray], np.ndarray]:
@@ -127,8 +129,8 @@ def _blocks(
     corners, widths = [], {}
     for name, values in (item for field in start.items() for item in spread(*field).items()):
         on_grid = values.dtype.kind in "iub"
-        origin, extent = (0, 100) if on_grid else (values.min(), np.ptp(values) or 1)
-        width = widths[name] = float(cell_width or extent / 10)
+        origin, extent = 0 if on_grid else values.min(), 1 if on_grid else np.ptp(values) or 1
+        width = widths[name] = float(cell_width or (10 if on_grid else extent / 10))
         index = np.floor((values - origin) / width + 1e-6)
         # The end of a continuous range belongs to the last block, and does not open one of its own.
         corners.append(
