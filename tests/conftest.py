@@ -45,6 +45,12 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(listen)
 
 
+@pytest.fixture
+def laid_out(monkeypatch):
+    """A function that makes every later job take the given `Shape`."""
+    return lambda shape: monkeypatch.setattr("jaxrobust.engine.compiled.choose_shape", lambda *_: shape)
+
+
 @functools.cache
 def _needs_an_extra(path):
     return "importorskip" in path.read_text("utf-8")

@@ -20,7 +20,7 @@ def below(level):
 
 
 def study(policy=None, disturbance=NOISE, **changes):
-    arguments = {"episodes": 101, "horizon": 10} | changes
+    arguments = {"episodes": 201, "horizon": 10} | changes
     return jxr.evaluate("Thermostat-v0", policy or below(0.5), disturbance, **arguments)
 
 
@@ -65,7 +65,7 @@ def test_an_interrupted_study_goes_on_with_other_cores(tmp_path, monkeypatch):
 def test_the_recorded_tile_shape_is_used_again(tmp_path, monkeypatch):
     interrupt(monkeypatch, tmp_path)
     [width, *_] = json.loads((tmp_path / files.JOURNAL).read_text())["jobs"][0]["layout"]
-    monkeypatch.setattr("jaxrobust.engine.tile._CPU_LANES", width // 2)
+    monkeypatch.setattr("jaxrobust.engine.shape._CPU_LANES", width // 2)
     assert study(out=tmp_path).settings["lanes"] == [width]
 
 

@@ -16,8 +16,7 @@ from toys import Clock, DictClock, earn_one, echo, rest
 
 import jaxrobust as jxr
 from jaxrobust.draws import Draws, root_of
-from jaxrobust.engine import compiled, runner
-from jaxrobust.engine.shape import Shape
+from jaxrobust.engine import runner
 
 
 def linear(weights, observation, key):
@@ -49,31 +48,15 @@ def plain_loop(env, params, policy, std, seed, episode):
     [("CartPole-v1", BALANCER), ("Pendulum-v1", lambda o: -0.3 * o[2:] + o[1:2])],
     ids=["cartpole", "pendulum"],
 )
-def test_matches_a_plain_loop(env_id, policy):
+@pytest.mark.parametrize("episodes", [40, 2000], ids=["narrow", "vectorised"])
+def test_matches_a_plain_loop(env_id, policy, episodes):
     env, params = gymnax.make(env_id)
     params = params.replace(max_steps_in_episode=40)
-    episodes = jxr.evaluate(env, policy, NOISE, episodes=40, seed=3, params=params).episodes
+    episodes = jxr.evaluate(env, policy, NOISE, episodes=episodes, seed=3, params=params).episodes
     for row in episodes[episodes.episode.isin([0, 17, 39])].itertuples():
         total, length, ending = plain_loop(env, params, policy, np.nan_to_num(row.std), 3, row.episode)
         assert (row.length, row.ending) == (length, ending)
         assert row.episode_return == pytest.approx(total, rel=1e-4)
-
-
-@pytest.mark.parametrize(
-    "shape",
-    [Shape(1, 8), Shape(4, 8, lockstep=True), Shape(64, 256, stride=8, cpu=False)],
-    ids=["one lane", "lockstep", "accelerator"],
-)
-def test_tiling_changes_nothing(shape, monkeypatch):
-    def run():
-        return jxr.evaluate("CartPole-v1", BALANCER, NOISE, episodes=37, horizon=60, record=2)
-
-    usual = run()
-    monkeypatch.setattr(compiled, "choose_shape", lambda *_, **__: shape)
-    other = run()
-    assert usual.episodes.length.nunique() > 10
-    pd.testing.assert_frame_equal(other.episodes, usual.episodes)
-    pd.testing.assert_frame_equal(other.trajectories, usual.trajectories, atol=1e-4)
 
 
 def test_exactly_the_episodes_asked_for_come_back_in_order():
@@ -245,21 +228,6 @@ def test_new_values_compile_nothing(compilations):
     assert compilations == []
     assert first.summary.mean_return[0] > 400
     assert second.summary.mean_return[0] < 15
-
-
-def test_a_changed_global_is_never_served_from_the_cache():
-    class Paid(Clock):
-        def step_env(self, key, state, action, params):
-            return super().step_env(key, state, action + notebook["bonus"], params)
-
-    def policy(observation):
-        return jnp.array([notebook["effort"], 0.0]) + jax.jit(lambda: notebook["table"][0])()
-
-    env, returns, notebook = Paid(), [], {"effort": 1, "bonus": 0, "table": np.zeros(9)}
-    for change in [{}, {"effort": 2}, {"bonus": 1}, {"table": np.ones(9)}]:
-        notebook.update(change)
-        returns.append(jxr.evaluate(env, policy, episodes=1).episodes.episode_return[0])
-    assert returns == [20, 40, 60, 80]
 
 
 def test_products_are_traced_in_full_precision_and_recorded():

@@ -8,6 +8,7 @@ from gymnax.wrappers.purerl import FlattenObservationWrapper, GymnaxWrapper, Log
 
 import jaxrobust as jxr
 from jaxrobust.draws import Draws, root_of
+from jaxrobust.engine.shape import Shape
 from jaxrobust.envs.registry import resolve
 from jaxrobust.registration import BUILT_IN
 
@@ -50,7 +51,8 @@ def plain_loop(env, params, policy):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("env_id", IDS)
-def test_every_environment_agrees_with_a_plain_loop(env_id):
+def test_every_environment_agrees_with_a_plain_loop(env_id, laid_out):
+    laid_out(Shape(128, 128))  # Wide enough to be vectorised.
     env, params = jxr.make(env_id)
     policy = jxr.Policy(lambda _, observation, key: env.action_space(params).sample(key))
     episodes = jxr.evaluate(env, policy, episodes=EPISODES, horizon=HORIZON).episodes

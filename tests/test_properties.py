@@ -17,6 +17,7 @@ from toys import Clock
 import jaxrobust as jxr
 from jaxrobust.documents import parse_yaml, to_yaml
 from jaxrobust.draws import Draws, root_of
+from jaxrobust.engine.shape import Shape
 
 AGENT = Path(__file__).parents[1] / "envs/cartpole/ppo.zip"
 
@@ -41,8 +42,10 @@ def draws_of(seed, episodes, steps):
     ends_at=st.integers(1, 35),
     faults=st.lists(st.tuples(st.integers(0, 4), st.sampled_from([0, 0.5, 2])), min_size=1, max_size=4),
     start=st.integers(0, 29),
+    shape=st.sampled_from([Shape(16, 64), Shape(128, 256, together=2), Shape(12, 24, True, together=3)]),
 )
-def test_the_engine_matches_a_plain_loop(seed, episodes, horizon, ends_at, faults, start):
+def test_the_engine_matches_a_plain_loop(laid_out, seed, episodes, horizon, ends_at, faults, start, shape):
+    laid_out(shape)
     horizon, start = horizon + 1, start % horizon
     conditions = [jxr.chain(jxr.ObservationDelay(d), jxr.ActionNoise(std, start=start)) for d, std in faults]
     options = {"episodes": episodes, "seed": seed, "horizon": horizon}

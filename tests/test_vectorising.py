@@ -102,7 +102,9 @@ def drawing(x):
     bits = (
         jax.random.bits(first, (2, 3)) >> 8,
         jax.random.bits(first, (3,), jnp.uint8),
-        jax.random.bits(key, (99,)) >> 8,
+        jax.random.bits(key, (9, 11)) >> 8,
+        jax.random.key_data(jax.random.split(key, 20)) >> 8,
+        Draws(jax.random.key_data(key), 3, 4).normal("a", (2, 2)),
     )
     return *bits, jax.random.normal(second, (3,)), jax.random.randint(second, (), 0, 9)
 

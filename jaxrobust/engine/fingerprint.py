@@ -20,8 +20,8 @@ from jaxrobust.draws import is_key
 # Their functions are taken to depend on nothing but their arguments and what they close over.
 _STEADY = {
     *("chex", "equinox", "flax", "gymnax", "jax", "jaxlib", "jaxrobust", "ml_dtypes", "numpy"),
-    *("abc", "builtins", "collections", "copyreg", "dataclasses", "enum", "functools", "itertools"),
-    *("math", "operator", "reprlib", "types", "typing", "_functools", "_operator"),
+    *("abc", "builtins", "collections", "copyreg", "dataclasses", "enum", "functools", "inspect"),
+    *("itertools", "math", "operator", "reprlib", "types", "typing", "_functools", "_operator"),
 }
 _LOOKING_OUTSIDE = {
     *("__import__", "eval", "exec", "globals", "input", "open"),
@@ -69,6 +69,8 @@ class _Walker(pickle.Pickler):
 def _parts(value: Any) -> tuple[Hashable, Any] | None:
     """What tells `value` from others, and what it holds. None if pickle's own way shows all of it."""
     kind = type(value)
+    if kind in (types.FunctionType, types.BuiltinFunctionType):
+        _require(value.__name__ not in _LOOKING_OUTSIDE)
     if kind is types.FunctionType:
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         return value.__code__, [cells, value.__defaults__, value.__kwdefaults__, vars(value), _globals(value)]

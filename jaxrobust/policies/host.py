@@ -39,6 +39,10 @@ class Same:
     def __call__(self, *arguments: Any) -> Any:
         return self.value(*arguments)
 
+    def __reduce__(self) -> Any:
+        """Without the address, which means nothing in a copy."""
+        return self.of, (self.value,)
+
 
 def on_host(batch: Callable[..., Any], like: Any, *inputs: Any, key: jax.Array | None = None) -> Any:
     """Call `batch(*inputs)` once for all lanes, with NumPy arrays [lanes, ...]. It must compare by value.
