@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.random import threefry2x32_p
 from jax.typing import ArrayLike
 
 from jaxrobust.errors import InputError, whole_number
@@ -30,8 +31,7 @@ _TAILS = (-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.0057
 # fmt: on
 
 
-@jax.jit
-def threefry(k0: jax.Array, k1: jax.Array, x0: jax.Array, x1: jax.Array) -> tuple[jax.Array, jax.Array]:
+def threefry(k0: Any, k1: Any, x0: Any, x1: Any) -> tuple[Any, Any]:
     """Two random 32-bit words from a key and a counter of two words each (Salmon et al. 2011)."""
     keys = (k0, k1, k0 ^ k1 ^ _PARITY)
     x0, x1 = x0 + k0, x1 + k1
@@ -43,12 +43,20 @@ def threefry(k0: jax.Array, k1: jax.Array, x0: jax.Array, x1: jax.Array) -> tupl
     return x0, x1
 
 
+hashed = jax.jit(threefry)
+
+
 def root_of(key: Any) -> Any:
     """The two words that all draws come from. Hashing keeps neighbouring seeds' streams apart."""
     words = jax.random.key_data(key) if is_key(key) else key
-    # In NumPy where it can be, which has nothing to compile.
-    hashed = threefry.__wrapped__ if isinstance(words, np.ndarray) else threefry
-    return operator.xor(*hashed(words[:1], words[1:2], np.zeros(2, np.uint32), np.arange(2, dtype=np.uint32)))
+    operands = (
+        words[:1].repeat(2),
+        words[1:2].repeat(2),
+        np.zeros(2, np.uint32),
+        np.arange(2, dtype=np.uint32),
+    )
+    # NumPy has nothing to compile. Written out under `jit`, this and the next hash stall XLA for minutes.
+    return operator.xor(*(threefry if isinstance(words, np.ndarray) else threefry2x32_p.bind)(*operands))
 
 
 class Draws(NamedTuple):
@@ -81,7 +89,7 @@ class Draws(NamedTuple):
 def _words(
     root: jax.Array, stream: ArrayLike, index: ArrayLike, episode: ArrayLike, step: ArrayLike
 ) -> tuple[jax.Array, jax.Array]:
-    return threefry(root[0] ^ stream, root[1] + index, jnp.uint32(episode), jnp.uint32(step))
+    return hashed(root[0] ^ stream, root[1] + index, jnp.uint32(episode), jnp.uint32(step))
 
 
 @jax.jit

@@ -68,7 +68,7 @@ class _Walker(pickle.Pickler):
 
 def _parts(value: Any) -> tuple[Hashable, Any] | None:
     """What tells `value` from others, and what it holds. None if pickle's own way shows all of it."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in (types.FunctionType, types.BuiltinFunctionType):
         _require(value.__name__ not in _LOOKING_OUTSIDE)
     if kind is types.FunctionType:

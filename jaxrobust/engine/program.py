@@ -137,7 +137,7 @@ class TracedTask:
     def _traced(self, row: Row) -> tuple[Program, Leaves, Lane]:
         begin, step = self._settled(row)
         finish = self.trace(episode.finish, step.output)
-        stages, constants = [], []
+        stages, constants = [], Leaves()
         for traced in (begin, step, finish):
             first = len(self._shared) + len(constants)
             stages.append(Stage(traced.code, slice(first, first + len(traced.constants))))

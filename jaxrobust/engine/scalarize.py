@@ -18,7 +18,7 @@ from jax import lax
 from jax.extend import core
 
 from jaxrobust import draws
-from jaxrobust.draws import as_key, is_key, threefry
+from jaxrobust.draws import as_key, hashed, is_key
 from jaxrobust.engine.tracing import body_of
 from jaxrobust.engine.vector_math import VECTORISED
 
@@ -36,7 +36,7 @@ _ELEMENTWISE = _COSTLY | {
     *("shift_right_logical", "sign", "sin", "square", "stop_gradient", "sub", "add_any", "xor"),
 }
 
-_DRAWING = {"threefry": draws.threefry, "to_normal": draws.to_normal}
+_DRAWING = {"threefry": hashed, "to_normal": draws.to_normal}
 
 Scalars = np.ndarray  # Of dtype object, holding one traced scalar per element.
 
@@ -225,24 +225,19 @@ _REARRANGE: dict[str, Callable[..., Any]] = {
 
 
 def _uses_our_generator(equation: Any) -> bool:
-    """Whether `threefry` gives this operation's very bits, without the loop that JAX runs it in."""
+    """Whether `hashed` gives this operation's very bits, without the loop that JAX runs it in."""
     key, partitionable = equation.invars[0].aval, jax.config.values["jax_threefry_partitionable"]
     usual = key.shape == () and str(key.dtype) == "key<fry>" and partitionable
-    return usual and equation.outvars[0].aval.size > 0 and equation.params.get("bit_width", 32) == 32
+    return usual and 0 < equation.outvars[0].aval.size <= SMALL and equation.params.get("bit_width", 32) == 32
 
 
 def _random(name: str, key: jax.Array, shape: tuple[int, ...]) -> Any:
     """JAX's `random_bits` or `random_split`, which hash a counter."""
-    hashed = functools.partial(threefry, *jnp.unstack(jax.random.key_data(key)), np.uint32(0))
-    count = math.prod(shape)
-    if count > SMALL:
-        words = hashed(lax.iota(np.uint32, count))
-        made = jnp.stack(words, -1) if name == "random_split" else lax.bitwise_xor(*words)
-    elif name == "random_split":
-        made = jnp.array([hashed(np.uint32(i)) for i in range(count)])
-    else:
-        return _scalars([lax.bitwise_xor(*hashed(np.uint32(i))) for i in range(count)], shape)
-    return as_key(made.reshape(*shape, 2), key.dtype) if name == "random_split" else made.reshape(shape)
+    k0, k1 = jnp.unstack(jax.random.key_data(key))
+    words = [hashed(k0, k1, np.uint32(0), np.uint32(i)) for i in range(math.prod(shape))]
+    if name == "random_split":
+        return as_key(jnp.array(words).reshape(*shape, 2), key.dtype)
+    return _scalars([a ^ b for a, b in words], shape)
 
 
 # Keeping
@@ -259,7 +254,7 @@ def _keep_shared_values(closed: Any, arguments: list[Any]) -> list[Any]:
 
     def rule(equation: Any, *operands: Any) -> Sequence[Any]:
         results = _bind(equation, *operands)
-        if _drawing(equation) is threefry:
+        if _drawing(equation) is hashed:
             work.update(dict.fromkeys(equation.outvars, _WORTH_KEEPING))
         elif equation.primitive.name in (_ELEMENTWISE - _COSTLY) | {"jit"} and len(results) == 1:
             variable = equation.outvars[0]

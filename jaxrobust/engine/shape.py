@@ -99,7 +99,7 @@ def _draws(program: Program) -> int:
     """How many random words a lane draws on a step."""
     step = program.stages[1].code.jaxpr
     return sum(
-        equation.outvars[0].aval.size
+        math.prod(getattr(equation.outvars[0].aval, "shape", ()))
         for equation in equations(dce_jaxpr(step, [True] * len(step.outvars))[0])
         if equation.primitive.name == "random_bits" or equation.params.get("name") == "threefry"
     )
