@@ -185,6 +185,8 @@ class Plan:
         self, out: Folder, settings: Mapping[str, Any], progress: bool, finish: Callable[[list[Reader]], Any]
     ) -> Any:
         """Run through the folder `out`. `finish` makes the result from a reader for each group."""
+        if _ONLY_CHECKING.get():
+            raise _Checked
 
         def by_group(readers: list[Reader]) -> Any:
             remaining = iter(readers)
