@@ -120,6 +120,11 @@ def test_a_check_runs_and_writes_nothing(jaxrobust, compilations):
     assert "jit(advance)" not in compilations and not Path("runs").exists()
 
 
+def test_a_study_too_large_for_memory_is_valid_since_it_streams(jaxrobust):
+    assert jaxrobust("run", "thermostat", "--check", "episodes=2e7")[0] == 0
+    assert not Path("unused").exists()
+
+
 @pytest.mark.parametrize(
     ("argv", "message"),
     [

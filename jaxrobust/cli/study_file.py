@@ -109,7 +109,7 @@ class Study:
         """Meet every refusal that comes before the first episode, by calling the function up to there."""
         if self.source is None:
             with only_checking():
-                self.run(arguments)
+                self.run(arguments, out="unused")  # With a folder, the limits are those of streaming.
 
 
 @dataclasses.dataclass(frozen=True)
