@@ -216,6 +216,7 @@ def test_the_cache_is_bounded_and_outlives_a_full_disk(tmp_path, monkeypatch):
     (cache / "old-atime").write_bytes(bytes(8))
     with (cache / "old-cache").open("wb") as file:
         file.truncate(cli.CACHE_BYTES)
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")  # Which has no ± for the table, and must do too.
     done = subprocess.run([*COMMAND, "run", "study.yaml"], check=True, capture_output=True, text=True)
     kept = {path.name.partition("-")[0] for path in cache.glob("*-cache")}
     assert kept and not kept & {"half", "old"} and "warning" not in done.stderr

@@ -173,6 +173,7 @@ def test_a_file_from_windows_reads_the_same(read):
         ("epsiodes: 3", 3, "Did you mean 'episodes'"),
         ("episodes: -3", 3, "episodes must be at least 1"),
         ("disturbance:", 3, "disturbance has no value"),
+        ("studies:", 3, "must be a mapping"),
         ("study: evaluation", 3, "Did you mean 'evaluate'"),
         ("out: here", 3, "Unknown evaluate key 'out'"),
         ("policies: [bang_bang]", 3, "not both"),

@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import gc
 import importlib
+import io
 import os
 import signal
 import sys
@@ -45,6 +46,8 @@ class Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A terminal that lacks ± must not cost a run its report.
     try:
         with _sigterm_interrupts(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: say(f"warning: {message}")

@@ -120,18 +120,16 @@ class StudyFile:
 
     @classmethod
     def of(cls, root: Entry, name: str, overrides: Sequence[str] = ()) -> "StudyFile":
-        for_studies = []
         if root.value is None:
             raise root.error("The file is empty. A study needs at least `env` and `policy`.")
-        root.mapping("A study file")
+        shared, for_studies = root.mapping("A study file"), []
         for dotted, new in map(parse_override, overrides):
-            if dotted in _OF_THE_FILE:
-                root = root.overridden(dotted, new)
-            else:
+            if dotted not in _OF_THE_FILE:
                 for_studies.append((dotted, new))
-        shared = {
-            k: item for k, item in root.value.items() if k not in _OF_THE_FILE or item.value is not None
-        }
+            elif new.value is None:
+                shared.pop(dotted, None)
+            else:
+                shared[dotted] = new
         title = shared.pop("title", root.holding(name)).text("title")
         description = shared.pop("description").text("description") if "description" in shared else ""
         own = shared.pop("studies").mapping("studies") if "studies" in shared else {"": root.holding({})}
