@@ -109,8 +109,9 @@ def _open_file(path: Path, layers: Any) -> dict[str, Frames]:
         raise InputError(f"There is no plume file {path}.")
     if path.suffix.lower() == ".npy":
         array = _map_npy(path)
-        read = _read_columns if np.isfortran(array) else _read_npy
-        return _split_layers(Frames(array.shape, partial(read, path), np.isfortran(array)), layers)
+        fortran = not array.flags.c_contiguous
+        read = _read_columns if fortran else _read_npy
+        return _split_layers(Frames(array.shape, partial(read, path), fortran), layers)
     with _hdf5(path) as file:
         return _open_hdf5(path, file, layers)
 
