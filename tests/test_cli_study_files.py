@@ -14,6 +14,7 @@ from jaxrobust.cli.expressions import Expression
 from jaxrobust.cli.requirements import Requirement
 from jaxrobust.cli.study_file import StudyFile
 from jaxrobust.results import Result
+from jaxrobust.studies.plan import only_checking
 
 BASE = "env: Thermostat-v0\npolicy: bang_bang\n"
 OWN = """
@@ -193,6 +194,10 @@ def test_a_file_from_windows_reads_the_same(read):
         ("metrics:\n  a: RecoveryTime", 4, "needs the argument 'tolerance'"),
         ("params: {tau: [1, [2]]}", 3, "must be a number"),
         ("scenario:\n  tau: 3\n  band: ${unifrom: 0, 1}", 5, "'uniform'"),
+        ("require: [mean_retrun > 0]", 3, "Did you mean 'mean_return'"),
+        ("require:\n  - mean_return < 0\n  - {that: mean_return > 0, where: std < 1}", 5, "name 'std'"),
+        ("require: success_rate > 0.5", 3, "Unknown name 'success_rate'"),
+        ("require: mean_return", 3, "not a comparison"),
         ("require: true", 3, "must be text"),
         ("episodes: 5\nstudies:\n  a: {study: all_starts}", 3, "Unknown all_starts key 'episodes'"),
         ("studies:\n  a: {study: compare, result: b}", 4, "earlier study"),
@@ -205,8 +210,27 @@ def test_a_file_from_windows_reads_the_same(read):
 def test_mistakes_are_placed(read, lines, line, message):
     with pytest.raises(jxr.InputError, match=rf"s\.yaml, line {line}: .*{re.escape(message)}"):
         for study in read(BASE + lines):
-            study.requirements()
             study.check(study.arguments())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "text",
+    [
+        "env: Thermostat-v0\npolicies: {a: [bang_bang, bang_bang]}\nmetrics: {e: TrackingError}\n"
+        "disturbance: [{ActionDelay: {steps: 1}}, {ParameterScale: {tau: 2}}]\nsuccess: truncated",
+        BASE + "study: n_by_cell",
+        "env: {Olfactory-v0: {scale: 0.2}}\npolicy: cast_and_surge\nstudy: scale_robustness\nscales: [1, 2]",
+        "env: gymnasium:CartPole-v1\npolicy: own.py:left\nepisodes: 2",
+    ],
+    ids=["seeds", "cells", "scales", "host"],
+)
+def test_the_columns_known_beforehand_are_those_of_the_result(read, tmp_path, text):
+    (tmp_path / "own.py").write_text("def left(observation):\n    return 0")
+    [study] = read(text, "horizon=3")
+    with only_checking() as blanks:
+        study.run(study.arguments())
+    assert blanks[0]().summary.dtypes.equals(study.run(study.arguments()).summary.dtypes)
 
 
 def test_too_many_studies_are_refused(read):

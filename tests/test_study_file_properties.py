@@ -115,7 +115,6 @@ def checked(content, *overrides):
     Path("s.yaml").write_bytes(content)
     studies = StudyFile.of(Entry.read(Path("s.yaml")), "s", overrides).studies
     for study in studies:
-        study.requirements()
         study.check(study.arguments())
     return studies
 

@@ -18,6 +18,7 @@ class Requirement:
 
     that: Expression
     where: Expression | None
+    entry: Entry
 
     @classmethod
     def of(cls, entry: Entry) -> "Requirement":
@@ -30,10 +31,16 @@ class Requirement:
                 formulas[key] = Expression(part.text("A requirement"))
         if "that" not in formulas or not formulas["that"].names:
             raise entry.error("A requirement tests a column of the summary: 'success_rate_low > 0.95'.")
-        return cls(formulas["that"], formulas.get("where"))
+        return cls(formulas["that"], formulas.get("where"), entry)
 
     def __str__(self) -> str:
         return self.that.text + (f" where {self.where.text}" if self.where else "")
+
+    def check(self, blank: Report) -> None:
+        """Refuse a formula that a result with these columns could not answer."""
+        with self.entry.blamed():
+            for test in filter(None, (self.where, self.that)):
+                _holds(test, blank.summary)
 
     def judge(self, result: Report) -> Verdict:
         """What cannot be shown to hold is not met: a NaN, an invalid episode, no row, an unknown column."""

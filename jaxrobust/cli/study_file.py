@@ -107,9 +107,14 @@ class Study:
 
     def check(self, arguments: dict[str, Any]) -> None:
         """Meet every refusal that comes before the first episode, by calling the function up to there."""
-        if self.source is None:
-            with only_checking():
+        requirements = self.requirements()
+        with only_checking() as blanks:
+            if self.source is None:
                 self.run(arguments, out="unused")  # With a folder, the limits are those of streaming.
+        if requirements and self.streams:
+            blank = blanks[0]()
+            for requirement in requirements:
+                requirement.check(blank)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import copy
 import dataclasses
 import functools
 import itertools
@@ -22,6 +23,7 @@ from jaxrobust.engine.job import Job, Outcomes, Reader
 from jaxrobust.errors import InputError, whole_number
 from jaxrobust.policies.policy import AnyPolicy, same_but_for_weights
 from jaxrobust.results.result import Result
+from jaxrobust.results.statistics import Design
 from jaxrobust.results.stored import TableInPieces
 from jaxrobust.results.summary import across_seeds, pieces, summarize
 from jaxrobust.studies.cases import Cases
@@ -35,7 +37,8 @@ from jaxrobust.studies.tables import episode_table, join_tables, table, unclashe
 R = TypeVar("R", bound=Result)
 
 _RESERVED = ("condition", "episode", "episodes", "invalid", "difference", "policy", "train_seed")
-_ONLY_CHECKING = contextvars.ContextVar("only_checking", default=False)
+Blanks = list[Callable[[], Result]]
+_ONLY_CHECKING = contextvars.ContextVar[Blanks | None]("only_checking", default=None)
 
 
 class _Checked(Exception):
@@ -43,12 +46,16 @@ class _Checked(Exception):
 
 
 @contextlib.contextmanager
-def only_checking() -> Iterator[None]:
-    """Inside, a study meets every refusal that comes before its first episode, and ends there."""
-    token = _ONLY_CHECKING.set(True)
+def only_checking() -> Iterator[Blanks]:
+    """Inside, a study meets every refusal that comes before its first episode, and ends there.
+
+    One that ends in `Plan.run` leaves a function in the list, for a result with its columns but no figures.
+    """
+    blanks: Blanks = []
+    token = _ONLY_CHECKING.set(blanks)
     try:
         with contextlib.suppress(_Checked):
-            yield
+            yield blanks
     finally:
         _ONLY_CHECKING.reset(token)
 
@@ -149,7 +156,7 @@ class Plan:
 
     def outcomes(self, progress: bool) -> Iterator[tuple[Group, Outcomes]]:
         check_total(self.size, streamed=False)
-        if _ONLY_CHECKING.get():
+        if _ONLY_CHECKING.get() is not None:
             raise _Checked
         jobs = runner.collect(self.jobs, self.size, progress)
         for group in self.groups:
@@ -175,6 +182,8 @@ class Plan:
     ) -> R:
         """The study's result. With `out` it streams to that folder, and goes on from what is there."""
         record = whole_number("record", record, least=0)
+        if (blanks := _ONLY_CHECKING.get()) is not None:
+            blanks.append(functools.partial(self._blank, kind, settings))
         if out is None:
             readers = (functools.partial(_cut, outcomes) for _, outcomes in self.outcomes(progress))
             return self._result(kind, settings, record, arrays, readers, in_pieces=False)
@@ -185,7 +194,7 @@ class Plan:
         self, out: Folder, settings: Mapping[str, Any], progress: bool, finish: Callable[[list[Reader]], Any]
     ) -> Any:
         """Run through the folder `out`. `finish` makes the result from a reader for each group."""
-        if _ONLY_CHECKING.get():
+        if _ONLY_CHECKING.get() is not None:
             raise _Checked
 
         def by_group(readers: list[Reader]) -> Any:
@@ -194,6 +203,20 @@ class Plan:
 
         tabled = [(g.keys, g.world.cases.columns, vars(g.world.cases.design)) for g in self.groups]
         return stream(out, self.jobs, self.describe() | dict(settings), tabled, progress, by_group)
+
+    def _blank(self, kind: type[R], settings: Mapping[str, Any]) -> R:
+        """The result of one episode in each condition, all of whose outcomes are zero."""
+        plan, readers = copy.copy(self), []
+        plan.groups = [copy.copy(group) for group in self.groups]
+        for group in plan.groups:
+            cases, (_, job) = group.world.cases, group.jobs[0]
+            design = Design(weights=None if cases.design.weights is None else np.ones(1))
+            one = dataclasses.replace(cases, numbers=cases.numbers[:1], design=design, sampled=True)
+            group.world = dataclasses.replace(group.world, cases=one)
+            columns = job.traced.program.outcomes.items()
+            zeros = {name: np.zeros((len(self.conditions), 1, *x.shape), x.dtype) for name, x in columns}
+            readers.append(functools.partial(_cut, zeros))
+        return plan._result(kind, settings, 0, None, readers, in_pieces=False)
 
     def _result(
         self,
