@@ -67,7 +67,7 @@ class FalseDetection(OnObservation):
     continuous = False
 
     def disturb(self, signal: Any, step: Step) -> Any:
-        return signal.at[0].set(jnp.where(_reading(self, signal) == 0, self.level, signal[0]))
+        return _reading_as(jnp.where(_reading(self, signal) == 0, self.level, signal[0]), signal)
 
 
 class MissedDetection(OnObservation):
@@ -77,7 +77,12 @@ class MissedDetection(OnObservation):
     continuous = False
 
     def disturb(self, signal: Any, step: Step) -> Any:
-        return signal.at[0].set(jnp.zeros_like(_reading(self, signal)))
+        return _reading_as(jnp.zeros_like(_reading(self, signal)), signal)
+
+
+def _reading_as(reading: Any, signal: Any) -> Any:
+    # Not `.at[0].set`, which is a scatter, and would keep a one-lane loop from being one kernel.
+    return jnp.concatenate([reading[None].astype(signal.dtype), signal[1:]])
 
 
 def _reading(disturbance: Disturbance, signal: Any) -> Any:

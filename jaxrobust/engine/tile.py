@@ -1,5 +1,6 @@
 """The compiled loop. A tile of rows runs on a fixed number of lanes, each refilled when its episode ends."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from jaxrobust.engine.grid import Grid
 from jaxrobust.engine.program import Leaves, Program, reads
 from jaxrobust.engine.scalarize import SMALL, scalarized
 from jaxrobust.engine.shape import Shape
+from jaxrobust.one_kernel import as_one_kernel
 
 _VISIBLE = ("tally.state", "observation")  # Kept up to date for trajectories, even if no column reads them.
 _MOST_SCALARS = 256  # In a lane. More, as a physics engine has, take too long to compile one by one.
@@ -82,7 +84,9 @@ class Loop:
             return lanes, budget - 1, idle(lanes) + (0 if patient else waste * rows_wait)
 
         start = grid.spread(tile.lanes) if grid else tile.lanes, budget, idle(tile.lanes)
-        lanes, budget, _ = lax.while_loop(lambda c: (c[2] < width) & (c[1] > 0), steps, start)
+        loop = functools.partial(lax.while_loop, lambda c: (c[2] < width) & (c[1] > 0), steps)
+        # On one lane, scheduling a step's operations would cost more than they do.
+        lanes, budget, _ = loop(start) if self._axis else as_one_kernel(loop, start)
         return grid.flatten(lanes) if grid else lanes, budget
 
     def _refill(self, begin: Any, finish: Any, tile: Tile, rows: Leaves, count: Any) -> Tile:
