@@ -34,12 +34,15 @@ INDEPENDENT = Design()
 @_quietly
 def moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The count, mean and sample variance along the last axis."""
-    missing = np.isnan(values)
-    count = np.full(values.shape[:-1], values.shape[-1]) - (missing.sum(-1) if missing.any() else 0)
-    present = ~missing if missing.any() else True
-    average = np.sum(values, -1, float, where=present) / count
-    squares = np.sum(np.square(values - average[..., None]), -1, where=present)
-    return count, average, squares / np.where(count > 1, count - 1, np.nan)
+    count, total = np.full(values.shape[:-1], values.shape[-1]), np.sum(values, -1, float)
+    missing = np.isnan(values) if np.isnan(total).any() else None
+    if missing is not None:
+        count, total = count - missing.sum(-1), np.sum(values, -1, float, where=~missing)
+    deviations = values - (total / count)[..., None]
+    if missing is not None:
+        deviations[missing] = 0
+    squares = np.einsum("...i,...i", deviations, deviations)
+    return count, total / count, squares / np.where(count > 1, count - 1, np.nan)
 
 
 def mean(values: np.ndarray, design: Design = INDEPENDENT) -> Estimate:

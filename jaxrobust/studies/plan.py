@@ -32,7 +32,7 @@ from jaxrobust.studies.limits import check_total
 from jaxrobust.studies.origin import Origin
 from jaxrobust.studies.setup import Setup
 from jaxrobust.studies.streaming import Folder, stream
-from jaxrobust.studies.tables import episode_table, join_tables, table, unclashed
+from jaxrobust.studies.tables import Columns, episode_columns, joined, labelled, unclashed
 
 R = TypeVar("R", bound=Result)
 
@@ -227,21 +227,19 @@ class Plan:
         readers: Iterable[Reader],
         in_pieces: bool,
     ) -> R:
-        parts = []
+        parts, labels = [], pd.Categorical(self.labels, self.labels)
         for group, read in zip(self.groups, readers, strict=True):
-            parts.append(_GroupTables(group, read, self.labels, self.baseline, record))
+            parts.append(_GroupTables(group, read, labels, self.baseline, record))
         _warn_of_invalid(np.sum([part.invalid_causes() for part in parts], axis=0), self.size)
-        tables: dict[str, Any] = {"summary": join_tables([part.summary for part in parts])}
+        tables: dict[str, Any] = {"summary": joined([part.summary for part in parts])}
         if in_pieces:
-            template = join_tables([part.episodes(slice(0, 1), slice(0, 1)) for part in parts])
-            frames = (part.episodes(*piece) for part in parts for piece in pieces(*part.shape))
+            template = joined([part.episodes(slice(0, 1), slice(0, 1)) for part in parts])
+            frames = (joined([part.episodes(*piece)]) for part in parts for piece in pieces(*part.shape))
             tables["episodes"] = TableInPieces(template, frames, self.size)
         else:
-            tables["episodes"] = join_tables(
-                [part.episodes(*map(slice, (0, 0), part.shape)) for part in parts]
-            )
+            tables["episodes"] = joined([part.episodes(*map(slice, (0, 0), part.shape)) for part in parts])
         if record:
-            tables["trajectories"] = join_tables([part.trajectories() for part in parts])
+            tables["trajectories"] = joined([part.trajectories() for part in parts])
         keys, last = [key for key in (*group.keys, "condition") if key != "train_seed"], parts[-1]
         if "train_seed" in group.keys:
             tables["by_seed"] = tables["summary"]
@@ -261,7 +259,7 @@ class _GroupTables:
     """A group's share of each table."""
 
     def __init__(
-        self, group: Group, read: Reader, conditions: list[str], baseline: bool, record: int
+        self, group: Group, read: Reader, conditions: pd.Categorical, baseline: bool, record: int
     ) -> None:
         if record:
             self._steps = group.trajectories(slice(0, min(record, group.world.cases.count)))
@@ -271,16 +269,16 @@ class _GroupTables:
         columns = unclashed(cases.columns, "scenario" if cases.drawn else "start", [*outcomes, *_RESERVED])
         self.drawn = [new for old, new in zip(cases.columns, columns, strict=True) if old in cases.drawn]
         self.values = condition_values(group.conditions, [*outcomes, *columns, *group.keys, *_RESERVED])
-        self._labels = {**group.keys, "condition": pd.Categorical(conditions, conditions), **self.values}
+        self._labels = {**group.keys, "condition": conditions, **self.values}
         self.exact = group.exact()
         figures = summarize(read, cases.count, cases.design, self.exact, baseline)
-        self.summary = table(self._labels, slice(None), figures)
-        self.episodes = functools.partial(episode_table, self._labels, columns, read)
+        self.summary = labelled(self._labels, slice(None), figures)
+        self.episodes = functools.partial(episode_columns, self._labels, columns, read)
 
-    def trajectories(self) -> pd.DataFrame:
+    def trajectories(self) -> Columns:
         steps = dict(self._steps)
         condition = steps.pop("condition")
-        return table(self._labels, condition, {"episode": steps.pop("episode")} | steps)
+        return labelled(self._labels, condition, {"episode": steps.pop("episode")} | steps)
 
     def invalid_causes(self) -> np.ndarray:
         counts = np.zeros(len(INVALID_CAUSES), int)

@@ -15,14 +15,16 @@ from benchmarks.timing import ROOT, beside, case, check_agreement, ours, timed
 EPISODES = 2048
 
 
-def expert(env: Any, params: Any, apply: Callable[..., Any]) -> Callable[..., jax.Array]:
+def expert(
+    env: Any, params: Any, apply: Callable[..., Any], draw: Any = jax.random.normal
+) -> Callable[..., jax.Array]:
     """All strengths under one `jit(vmap(...))`: keys shared between them, no resets, only returns kept."""
 
     def episode(weights: Any, std: jax.Array, key: jax.Array) -> jax.Array:
         def step(carry: Any, key: jax.Array) -> Any:
             observation, state, total, alive = carry
             noise_key, policy_key, step_key = jax.random.split(key, 3)
-            seen = observation + std * jax.random.normal(noise_key, observation.shape)
+            seen = observation + std * draw(noise_key, observation.shape)
             action = apply(weights, seen, policy_key)
             observation, state, reward, terminated, _ = env.step_env(step_key, state, action, params)
             return (observation, state, total + jnp.where(alive, reward, 0), alive & ~terminated), None
