@@ -119,9 +119,13 @@ def is_key(value: Any) -> bool:
     return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
+def checked_seed(seed: Any) -> int:
+    return whole_number("seed", seed, 0, 2**32 - 1)
+
+
 def seed_key(seed: Any) -> Any:
-    """The words of `jax.random.key(seed)`, which JAX also takes for a key."""
-    return np.array([0, whole_number("seed", seed, 0, 2**32 - 1)], np.uint32)
+    """The words of `jax.random.key(seed)`, for `root_of`."""
+    return np.array([0, checked_seed(seed)], np.uint32)
 
 
 def as_key(words: jax.Array, dtype: Any) -> jax.Array:

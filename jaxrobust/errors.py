@@ -5,12 +5,15 @@ import difflib
 import math
 import numbers
 import sysconfig
+import textwrap
 import traceback
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+_LONGEST_LIST = 800  # Characters.
 
 
 class InputError(ValueError):
@@ -22,7 +25,8 @@ def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
     choices = list(known)
     if near := difflib.get_close_matches(str(name), choices):
         return InputError(f"Unknown {what} {name!r}. Did you mean {' or '.join(map(repr, near))}?")
-    return InputError(f"Unknown {what} {name!r}. Choose from: {', '.join(choices) or 'none'}.")
+    listed = textwrap.shorten(", ".join(choices) or "none", _LONGEST_LIST, placeholder=" and more")
+    return InputError(f"Unknown {what} {name!r}. Choose from: {listed}.")
 
 
 def real_number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from jaxrobust.disturbances.step import Step
 
 HOOKS = ("parameters", "observation", "action", "state", "reward")
+_GREATEST_WHOLE, _GREATEST_REAL = 2**31 - 1, float(np.finfo(np.float32).max)
 _MOST_VALUES = 1 << 20  # In one field. Every lane holds its own copy.
 
 
@@ -54,6 +55,7 @@ class _Fields:
     """Makes each subclass a dataclass and a pytree. Numbers are traced; text and flags are static."""
 
     __signature__: ClassVar[inspect.Signature]  # For help() and editors.
+    _declared: ClassVar[dict[str, dataclasses.Field[Any]]]
     _given: tuple[str, ...]
     _traced: tuple[str, ...]
     _static: tuple[tuple[str, Any], ...]
@@ -61,7 +63,9 @@ class _Fields:
     def __init_subclass__(cls) -> None:
         cls.__doc__ = cls.__doc__ or cls.__bases__[0].__doc__
         dataclasses.dataclass(cls, init=False, repr=False, eq=False)
-        cls.__signature__ = _signature(cls.declared_fields())
+        fields = sorted(dataclasses.fields(cls), key=lambda spec: bool(spec.kw_only))  # type: ignore[arg-type]
+        cls._declared = {spec.name: spec for spec in fields}
+        cls.__signature__ = _signature(cls._declared)
         jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
@@ -83,15 +87,14 @@ class _Fields:
                 static.append((name, value := tuple(value) if isinstance(value, list) else value))
             else:
                 traced.append(name)
-                value = _numbers(f"{kind}'s {name}", value, spec)
+                value = _traced(kind, value, spec)
             setattr(self, name, value)
         self._given = tuple(name for name in declared if given.get(name) is not None)
         self._traced, self._static = tuple(traced), tuple(static)
 
     @classmethod
     def declared_fields(cls) -> dict[str, dataclasses.Field[Any]]:
-        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
-        return {spec.name: spec for spec in sorted(fields, key=lambda spec: bool(spec.kw_only))}
+        return cls._declared
 
     def settings(self) -> dict[str, Any]:
         """The arguments that this was made with."""
@@ -240,13 +243,19 @@ def _is_static(value: Any, spec: dataclasses.Field[Any]) -> bool:
     if spec.metadata.get("static") or spec.type in (str, bool, "str", "bool") or callable(value):
         return True
     names = value if isinstance(value, list | tuple) and value else [value]
-    return spec.name == "channels" and all(isinstance(name, str) for name in names)
+    return spec.name == "channels" and all(isinstance(name, str) and name for name in names)
+
+
+def _traced(kind: str, value: Any, spec: dataclasses.Field[Any]) -> Any:
+    if spec.name != "values":
+        return _numbers(f"{kind}'s {spec.name}", value, spec)
+    if not (isinstance(value, Mapping) and value and all(isinstance(name, str) for name in value)):
+        raise InputError(f"{kind} needs names and their values, not {value!r:.60}.")
+    return {name: _numbers(f"{kind}'s {name}", item, spec) for name, item in value.items()}
 
 
 def _numbers(name: str, value: Any, spec: dataclasses.Field[Any]) -> Any:
     """`value` as a checked array, so that `1`, `1.0` and NumPy's floats are all one program."""
-    if isinstance(value, Mapping) and spec.name == "values":
-        return {key: _numbers(name.replace("values", key), item, spec) for key, item in value.items()}
     whole = spec.metadata.get("whole") or spec.type in (int, "int")
     if value is None and spec.default is None:
         return None
@@ -258,20 +267,19 @@ def _numbers(name: str, value: Any, spec: dataclasses.Field[Any]) -> Any:
         array = np.asarray(None)
     if array.dtype.kind not in "biuf" or not 0 < array.size <= _MOST_VALUES:
         raise InputError(f"{name} must be a number or an array of numbers, not {value!r:.60}.")
-    array = array.astype(float)
-    limit = 2**31 - 1 if whole else float(np.finfo(np.float32).max)
+    array, limit = array.astype(float), _GREATEST_WHOLE if whole else _GREATEST_REAL
     least, most = (
         max(spec.metadata.get("least", -limit), -limit),
         min(spec.metadata.get("most", limit), limit),
     )
-    for wrong, rule in [
-        (~np.isfinite(array), "finite"),
-        (array < least, f"at least {least:g}"),
-        (array > most, f"at most {most:g}"),
-        (bool(whole) & (array != np.round(array)), "a whole number"),
-    ]:
-        if wrong.any():
-            raise InputError(f"{name} must be {rule}, not {array[wrong][0]:g}.")
+    for extreme in (float(array.min()), float(array.max())) if array.ndim else (float(array),):
+        if not least <= extreme <= most:
+            rule = f"at least {least:g}" if extreme < least else f"at most {most:g}"
+            raise InputError(
+                f"{name} must be {rule if math.isfinite(extreme) else 'finite'}, not {extreme:g}."
+            )
+    if whole and (array % 1).any():
+        raise InputError(f"{name} must be a whole number, not {array[array % 1 != 0][0]:g}.")
     if array.ndim and (spec.metadata.get("single") or spec.name == "probability"):
         raise InputError(f"{name} must be one number. Use sweep() to try several.")
     return array.astype(int) if whole else array

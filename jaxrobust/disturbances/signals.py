@@ -1,11 +1,11 @@
 """Faults of sensors and actuators. Each is written once, on a signal that is an observation or an action."""
 
-import math
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxrobust.disturbances.protocol import Disturbance, field
 from jaxrobust.disturbances.step import Step, channel_masks
@@ -220,8 +220,10 @@ class Delay(SignalFault):
         if not all(isinstance(value, np.ndarray) for value in greatest):
             raise InputError(f"{type(self).__name__} sizes a buffer, so its values cannot be traced by jit.")
         # A few sizes only, so that most new delays compile nothing.
-        room = max(4, 1 << math.ceil(math.log2(max(sum(greatest), 1))))
-        past = step.recall("past", jnp.broadcast_to(before_start, (room, *signal.shape)))
-        line = jnp.concatenate([signal[None], past])
-        step.remember("past", line[:-1])
-        return line[self.steps + jnp.floor(step.uniform() * (self.jitter + 1)).astype(int)]
+        room = max(8, 1 << int(sum(greatest)).bit_length())
+        # A ring, so that a step costs the same however long the delay.
+        ring = step.buffer("ring", jnp.zeros((room, *signal.shape), signal.dtype))
+        ring = step.remember("ring", lax.dynamic_update_index_in_dim(ring, signal, step.index & room - 1, 0))
+        first = step.remember("first", step.recall("first", before_start))
+        source = step.index - self.steps - jnp.floor(step.uniform() * (self.jitter + 1)).astype(int)
+        return jnp.where(source < 0, first, lax.dynamic_index_in_dim(ring, source & room - 1, keepdims=False))

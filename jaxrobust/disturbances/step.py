@@ -81,8 +81,12 @@ class Step:
 
     def recall(self, name: str, initial: Any) -> Any:
         """What `remember` stored on the step before, or `initial` on an episode's first."""
-        stored = self.world.memories.get(f"{self._scope}.{name}", initial)
+        stored = self.buffer(name, initial)
         return jax.tree.map(lambda first, later: jnp.where(self.index == 0, first, later), initial, stored)
+
+    def buffer(self, name: str, like: Any) -> Any:
+        """`recall` for large values. What this episode has not stored in them is arbitrary."""
+        return self.world.memories.get(f"{self._scope}.{name}", like)
 
     def remember(self, name: str, value: Any) -> Any:
         self.world.memories[f"{self._scope}.{name}"] = value

@@ -37,15 +37,14 @@ class Exported(NamedTuple):
 
     def play(self, row: Leaves) -> tuple[Outcomes, list[Outcomes]]:
         """One row's outcomes and its steps, each with a leading axis of 1."""
-        advance, describe = (jax.export.deserialize(bytearray(program)) for program in self.programs)
+        advance, describe, step, look = _loaded(*(program.tobytes() for program in self.programs))
         (operands, rows, _, tile, _), (constants, _, _) = _arguments(advance), _arguments(describe)
         operands = list(map(_from_bytes, self.operands, operands))
         constants = list(map(_from_bytes, self.constants, constants))
         rows = [jnp.broadcast_to(jnp.asarray(x, to.dtype), to.shape) for x, to in zip(row, rows, strict=True)]
         lanes, held, taken, outcomes = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), tile)
         tile = lanes, held + len(rows[0]), taken, outcomes  # No lane holds a row yet.
-        options, one = CPU_OPTIONS if devices()[0].platform == "cpu" else None, np.int32(1)
-        step, look = jax.jit(advance.call, compiler_options=options), jax.jit(describe.call)
+        one = np.int32(1)
         tile, finished = step(operands, rows, one, tile, one)  # Only fills the lane.
         steps = []
         while not finished:
@@ -81,6 +80,14 @@ def _export(program: Program, shape: Shape, code: Code, platform: str) -> list[n
         export(jax.jit(describe))(constants, operands, tile[0]),
     ]
     return [np.frombuffer(each.serialize(), np.uint8) for each in programs]
+
+
+@functools.lru_cache(maxsize=8)
+def _loaded(*programs: bytes) -> tuple[Any, Any, Any, Any]:
+    """Both programs, and their functions, which compile once for all replays."""
+    advance, describe = (jax.export.deserialize(bytearray(program)) for program in programs)
+    options = CPU_OPTIONS if devices()[0].platform == "cpu" else None
+    return advance, describe, jax.jit(advance.call, compiler_options=options), jax.jit(describe.call)
 
 
 def _constants(code: Code) -> Leaves:

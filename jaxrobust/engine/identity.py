@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend import core
 
 from jaxrobust.draws import is_key
-from jaxrobust.engine.tracing import body_of
+from jaxrobust.engine.tracing import listing
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
@@ -26,7 +26,7 @@ def digest(*values: Any) -> str:
 def _pieces(value: Any) -> Iterator[Any]:
     if isinstance(value, core.ClosedJaxpr | core.Jaxpr):
         jaxpr: Any = value
-        yield from _pieces([_equations(getattr(jaxpr, "jaxpr", jaxpr)), getattr(value, "consts", [])])
+        yield from _pieces([_listed(getattr(jaxpr, "jaxpr", jaxpr)), getattr(value, "consts", [])])
     elif isinstance(value, Mapping):
         yield from _pieces(list(value.items()))
     elif isinstance(value, set | frozenset):
@@ -44,18 +44,6 @@ def _pieces(value: Any) -> Iterator[Any]:
         yield _ADDRESS.sub("", repr(value))
 
 
-def _equations(jaxpr: core.Jaxpr) -> list[Any]:
-    """Variables by number, and nothing of where in which file the code stood."""
-    inputs = [*jaxpr.constvars, *jaxpr.invars]
-    numbers = {variable: number for number, variable in enumerate(inputs)}
-
-    def named(atoms: Any) -> list[Any]:
-        return [np.asarray(a.val, a.aval.dtype) if hasattr(a, "val") else numbers[a] for a in atoms]
-
-    equations = []
-    for equation in jaxpr.eqns:
-        parameters = body_of(equation) or sorted(equation.params.items())
-        equations.append([equation.primitive.name, parameters, named(equation.invars)])
-        for variable in equation.outvars:
-            numbers[variable] = len(numbers)
-    return [[variable.aval.str_short() for variable in inputs], equations, named(jaxpr.outvars)]
+def _listed(jaxpr: core.Jaxpr) -> list[Any]:
+    inputs, operations, outputs = listing(jaxpr, lambda literal: np.asarray(literal.val, literal.aval.dtype))
+    return [[aval.str_short() for aval in inputs], operations, outputs]

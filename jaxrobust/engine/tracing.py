@@ -73,20 +73,26 @@ def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
             yield from equations(inner)
 
 
-def _structure(jaxpr: core.Jaxpr) -> Hashable:
+def listing(jaxpr: core.Jaxpr, literal: Callable[[Any], Any]) -> tuple[Any, list[tuple[Any, Any, Any]], Any]:
+    """Its input types, its (primitive, parameters, operands) and its outputs, with variables by number."""
     inputs = [*jaxpr.constvars, *jaxpr.invars]
     numbers = {variable: number for number, variable in enumerate(inputs)}
 
-    def name(atoms: Sequence[Any]) -> Hashable:
-        return tuple(_value(a.val) if isinstance(a, core.Literal) else numbers[a] for a in atoms)
+    def named(atoms: Sequence[Any]) -> Hashable:
+        return tuple(literal(atom) if isinstance(atom, core.Literal) else numbers[atom] for atom in atoms)
 
     operations = []
     for equation in jaxpr.eqns:
-        parameters = body_of(equation) or tuple(equation.params.items())
-        operations.append((equation.primitive, _parameter(parameters), name(equation.invars)))
+        parameters = body_of(equation) or sorted(equation.params.items())
+        operations.append((equation.primitive, parameters, named(equation.invars)))
         for variable in equation.outvars:
             numbers[variable] = len(numbers)
-    return tuple(variable.aval for variable in inputs), tuple(operations), name(jaxpr.outvars)
+    return tuple(variable.aval for variable in inputs), operations, named(jaxpr.outvars)
+
+
+def _structure(jaxpr: core.Jaxpr) -> Hashable:
+    inputs, operations, outputs = listing(jaxpr, lambda literal: _value(literal.val))
+    return inputs, tuple((kind, _parameter(given), operands) for kind, given, operands in operations), outputs
 
 
 def _parameter(value: Any) -> Hashable:

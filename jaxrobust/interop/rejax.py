@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from jaxrobust.draws import seed_key
+from jaxrobust.draws import checked_seed
 from jaxrobust.envs.registry import env_name, resolve
 from jaxrobust.errors import InputError, blaming, unknown, whole_number
 from jaxrobust.policies.policy import Policy, best_choice
@@ -104,7 +104,7 @@ def train(
     """
     count, key, adapted = (
         whole_number("seeds", seeds, most=MOST_SEEDS),
-        seed_key(seed),
+        jax.random.key(checked_seed(seed)),
         RejaxEnvironment(env, params),
     )
 

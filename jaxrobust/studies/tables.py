@@ -44,7 +44,7 @@ def episode_columns(
 ) -> Columns:
     """The rows of these conditions and episodes. `columns` have a value for each episode."""
     across, down = extent(conditions, episodes)
-    number = np.tile(np.arange(episodes.start, episodes.stop), across)
+    number = np.tile(np.arange(episodes.start, episodes.stop, dtype=np.int32), across)
     flat: Columns = {name: x.reshape(-1, *x.shape[2:]) for name, x in read(conditions, episodes).items()}
     flat["episode_return"] = flat["episode_return"].astype(float)
     codes = np.minimum(flat["ending"].astype(np.int8), Ending.INVALID.value)

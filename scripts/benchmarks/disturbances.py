@@ -50,6 +50,5 @@ def disturbances() -> None:
     for name, fields in SWEEPS.items():
         sweep = jxr.sweep(getattr(jxr, name), **fields)
         timing = timed(lambda s=sweep: jxr.evaluate(env, policy, s, episodes=EPISODES, baseline=False), 3)
-        print(
-            f"  {name:<34}{timing.warm:9.4f} s   {theirs / timing.warm:.1f}× its speed, first call {timing.first:.2f} s"
-        )
+        note = f"{theirs / timing.warm:.1f}× the expert, first call {timing.first:.2f} s"
+        print(f"  {name:<34}{timing.warm:9.4f} s   {note}")

@@ -109,13 +109,3 @@ def pendulum_linear() -> None:
 def pendulum_network() -> None:
     """A 64×64 tanh policy, 200 steps"""
     compare("Pendulum-v1", network(3, 64, 64, 1), strongest=0.5)
-
-
-@case
-def ten_million_episodes() -> None:
-    """CartPole, 4 strengths, a linear policy that fails within about 20 steps"""
-    noise, policy = jxr.sweep(jxr.ObservationNoise, std=[1, 2, 3, 4]), network(4, 2, head=jnp.argmax)
-    for total in (100_000, 1_000_000, 10_000_000):
-        arguments = {"episodes": total // 4, "baseline": False, "progress": False}
-        work = lambda a=arguments: jxr.evaluate("CartPole-v1", policy, noise, **a).summary  # noqa: E731
-        ours(work, repeats=2, name=f"{total:,} episodes")

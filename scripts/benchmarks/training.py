@@ -57,6 +57,15 @@ def training_loop_pendulum() -> None:
 
 
 @case
+def training_loop_untuned() -> None:
+    """The same for Acrobot, for a 256×256 ReLU policy, for MinAtar's Breakout, and for 16 × 10 episodes"""
+    in_loop("Acrobot-v1", network(6, 64, 64, 3, head=jnp.argmax), episodes=128)
+    in_loop("Pendulum-v1", network(3, 256, 256, 1, activation=jax.nn.relu), episodes=128)
+    in_loop("Breakout-MinAtar", network(400, 128, 3, activation=jax.nn.relu, head=jnp.argmax), episodes=16)
+    in_loop("CartPole-v1", cartpole_agent(), episodes=10)
+
+
+@case
 def checkpoints() -> None:
     """Pendulum, 64×64 tanh policies, 32,768 episodes in all: one policy, or 32 stacked checkpoints"""
     policy, scales = network(3, 64, 64, 1), jnp.linspace(0.9, 1, CHECKPOINTS)

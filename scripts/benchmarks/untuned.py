@@ -1,11 +1,11 @@
-"""Environments, policies and sizes other than those that the engine was tuned on."""
+"""Environments and policies other than those that the engine was tuned on."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import jaxrobust as jxr
-from benchmarks.sweeps import cartpole_agent, compare, network
+from benchmarks.sweeps import compare, network
 from benchmarks.timing import beside, case, check_agreement, ours, timed
 
 
@@ -30,6 +30,12 @@ def minatar_freeway() -> None:
 
 
 @case
+def minatar_asterix() -> None:
+    """A linear policy, 16 × 128 episodes"""
+    compare("Asterix-MinAtar", network(400, 5, head=jnp.argmax), strongest=0.5, episodes=128)
+
+
+@case
 def wide_relu() -> None:
     """Pendulum, a 256×256 ReLU policy, 16 × 512 episodes"""
     compare("Pendulum-v1", network(3, 256, 256, 1, activation=jax.nn.relu), strongest=0.5, episodes=512)
@@ -39,12 +45,6 @@ def wide_relu() -> None:
 def reacher() -> None:
     """A 64×64 policy with two outputs, 16 × 1,024 episodes"""
     compare("Reacher-misc", network(8, 64, 64, 2), strongest=0.5, episodes=1024)
-
-
-@case
-def ten_episodes() -> None:
-    """CartPole, a trained 64×64 agent, 16 × 10 episodes"""
-    compare("CartPole-v1", cartpole_agent(), strongest=0.5, episodes=10)
 
 
 @case

@@ -6,9 +6,10 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxrobust.draws import seed_key
+from jaxrobust.draws import checked_seed
 from jaxrobust.errors import InputError, whole_number
 from jaxrobust.policies.olfactory import perseus
 from jaxrobust.policies.olfactory.alpha_vectors import vector_planner, vectors_of
@@ -45,7 +46,7 @@ def point_based(
     vectors = whole_number("vectors", vectors, most=4096)
     beliefs = whole_number("beliefs", beliefs, most=100_000)
     rounds = whole_number("rounds", rounds, most=10_000)
-    key = seed_key(seed)
+    key = jax.random.key(checked_seed(seed))
     model = model_of(env, params)
     if (vectors + beliefs) * model.prior.size > MAX_VALUES:
         raise InputError(
