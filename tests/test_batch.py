@@ -159,7 +159,8 @@ def test_sizes_past_the_limits_are_refused_with_an_estimate(tmp_path):
 def test_tiles_adapt_to_the_devices_memory():
     from jaxrobust.draws import seed_key
     from jaxrobust.studies.cases import Cases
-    from jaxrobust.studies.plan import Plan, World
+    from jaxrobust.studies.groups import World
+    from jaxrobust.studies.plan import Plan
     from jaxrobust.studies.setup import Setup
 
     def width(hidden, gigabytes):

@@ -363,6 +363,7 @@ class Rounded(jxr.Disturbance):
         (Clock(), lambda: jxr.ParameterScale(wage={"a": 1}), "wage must be a number"),
         (Clock(), lambda: jxr.ParameterScale(2), "needs names and their values"),
         (Clock(), lambda: jxr.ObservationNoise(1, channels=""), "channels must be a number"),
+        (Clock(), lambda: jxr.StateNoise({}), "names no state field"),
         (Clock(), jxr.Disturbance, "disturb"),
         (Clock(), Reshaping, r"got float32\[3\] and must not return float32\[1\]"),
     ],

@@ -23,6 +23,8 @@ class _ByName(Disturbance):
         raise NotImplementedError
 
     def changed(self, tree: Any, what: str, step: Step) -> Any:
+        if not self.values:
+            raise InputError(f"{type(self).__name__} names no {what}, so it would disturb nothing.")
         changes = {}
         for name, value in self.values.items():
             old = get_field(tree, name, what)

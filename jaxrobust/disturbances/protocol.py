@@ -249,7 +249,7 @@ def _is_static(value: Any, spec: dataclasses.Field[Any]) -> bool:
 def _traced(kind: str, value: Any, spec: dataclasses.Field[Any]) -> Any:
     if spec.name != "values":
         return _numbers(f"{kind}'s {spec.name}", value, spec)
-    if not (isinstance(value, Mapping) and value and all(isinstance(name, str) for name in value)):
+    if not (isinstance(value, Mapping) and all(isinstance(name, str) for name in value)):
         raise InputError(f"{kind} needs names and their values, not {value!r:.60}.")
     return {name: _numbers(f"{kind}'s {name}", item, spec) for name, item in value.items()}
 

@@ -220,10 +220,10 @@ class Delay(SignalFault):
         if not all(isinstance(value, np.ndarray) for value in greatest):
             raise InputError(f"{type(self).__name__} sizes a buffer, so its values cannot be traced by jit.")
         # A few sizes only, so that most new delays compile nothing.
-        room = max(8, 1 << int(sum(greatest)).bit_length())
+        room = 1 + max(4, 1 << int(sum(greatest) - 1).bit_length())
         # A ring, so that a step costs the same however long the delay.
         ring = step.buffer("ring", jnp.zeros((room, *signal.shape), signal.dtype))
-        ring = step.remember("ring", lax.dynamic_update_index_in_dim(ring, signal, step.index & room - 1, 0))
+        ring = step.remember("ring", lax.dynamic_update_index_in_dim(ring, signal, step.index % room, 0))
         first = step.remember("first", step.recall("first", before_start))
         source = step.index - self.steps - jnp.floor(step.uniform() * (self.jitter + 1)).astype(int)
-        return jnp.where(source < 0, first, lax.dynamic_index_in_dim(ring, source & room - 1, keepdims=False))
+        return jnp.where(source < 0, first, lax.dynamic_index_in_dim(ring, source % room, keepdims=False))

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import threading
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, NoReturn, Protocol
@@ -15,7 +16,7 @@ from jaxrobust.draws import Draws, is_key
 from jaxrobust.engine import episode
 from jaxrobust.engine.compiled import check_parameters_are_read
 from jaxrobust.engine.episode import RUNNING, Decision, Lane, Response, Row, Task
-from jaxrobust.engine.job import Job, Outcomes, Reader, Worker, devices
+from jaxrobust.engine.job import Job, Outcomes, Reader, Worker, devices, extent
 from jaxrobust.engine.program import Leaves, TracedTask, filled, settled
 from jaxrobust.engine.tracing import Code
 from jaxrobust.errors import InputError
@@ -114,7 +115,7 @@ class _Driver:
     def run(
         self, conditions: slice, episodes: slice, stop: threading.Event, report: Callable[[int], None]
     ) -> Outcomes:
-        size = conditions.stop - conditions.start, episodes.stop - episodes.start
+        size = extent(conditions, episodes)
         columns = self._job.traced.program.outcomes
         table = {name: np.zeros((size[0] * size[1], *x.shape), x.dtype) for name, x in columns.items()}
         with contextlib.closing(self.play(conditions, episodes)) as steps:
@@ -129,7 +130,7 @@ class _Driver:
 
     def play(self, conditions: slice, episodes: slice) -> Generator[Any, None, None]:
         """After each step: every lane's row (-1 if idle), whether it ended, its outcomes and its fields."""
-        job, count = self._job, (conditions.stop - conditions.start) * (episodes.stop - episodes.start)
+        job, count = self._job, math.prod(extent(conditions, episodes))
         block, _ = job.block(conditions, episodes, count)
         carry, no_start, response = self._idle
         rows, begun = np.full(job.width, -1), 0

@@ -21,7 +21,8 @@ _ACCELERATOR_LANES, _ACCELERATOR_LANE_BYTES = 1 << 18, 1 << 30
 _ACCELERATOR_STRIDE = 8
 _MOST_TOGETHER = 32
 _WORTH_SHARING = 1 << 19  # Draws in a job. Fewer are not worth a program for each number of conditions.
-_MANY_DRAWS, _WEIGHTS_A_DRAW = 8, 300  # On a step. A draw takes as long as multiplying by that many weights.
+_MANY_DRAWS = 8  # On a step.
+_WEIGHTS_A_DRAW, _OPERATIONS_A_DRAW = 300, 75  # Each takes about as long as one draw.
 
 
 class Shape(NamedTuple):
@@ -54,18 +55,12 @@ def choose_shape(
         budget = (device.memory_stats() or {}).get("bytes_limit", 8 * _ACCELERATOR_LANE_BYTES) // 8
         lane_bytes = _bytes(program.lane) + 2 * _largest_intermediate(program.stages[1].code.jaxpr)
         most = min(_floor_power_of_two(budget / lane_bytes), _ACCELERATOR_LANES)
-    together = 1
-    if _shares_draws(program, conditions * episodes * (horizon or _SHORT_HORIZON), lockstep):
-        together = math.ceil(conditions / math.ceil(conditions / min(most, _MOST_TOGETHER)))
-        widths = [together << n for n in range(most.bit_length()) if together << n <= 1.5 * most]
-    if together == 1:
-        widths = [min(4**n, most) for n in range(2 if cpu else 4, 10)]
-    rows = _round_up(conditions, together) * episodes
-    width = (
-        _cpu_width(widths, rows / 2, lockstep)
-        if cpu
-        else min(w for w in widths if w >= min(rows, widths[-1]))
+    steps = conditions * episodes * (horizon or _SHORT_HORIZON)
+    together = (
+        _even_share(conditions, min(most, _MOST_TOGETHER)) if _shares_draws(program, steps, lockstep) else 1
     )
+    rows = _round_up(conditions, together) * episodes
+    width = _width(_widths(together, most, cpu), rows, lockstep, cpu)
     row_bytes = _bytes([*program.row, *program.outcomes.values()])
     per_lane = _ROWS_PER_LANE if rows > 2 * _FEW_ROWS_PER_LANE * width else _FEW_ROWS_PER_LANE
     per_lane = min(per_lane, _floor_power_of_two(max(_TILE_BYTES, budget) / row_bytes / width))
@@ -80,29 +75,36 @@ def for_one_tile(shape: Shape, conditions: int, episodes: int) -> Shape:
     return shape._replace(width=width, capacity=_round_up(rows, width))
 
 
+def _widths(together: int, most: int, cpu: bool) -> list[int]:
+    if together == 1:
+        return [min(4**n, most) for n in range(2 if cpu else 4, 10)]
+    return [together << n for n in range(most.bit_length()) if together << n <= 1.5 * most]
+
+
+def _width(widths: list[int], rows: int, lockstep: bool, cpu: bool) -> int:
+    if not cpu:
+        return min((width for width in widths if width >= rows), default=widths[-1])
+    share = rows / 2  # Leaves rows for a second core.
+    if lockstep:
+        return min(widths, key=lambda width: math.ceil(share / width) * (width + _IDLE_LANES))
+    return max((width for width in widths if width <= share), default=widths[0])
+
+
 def _shares_draws(program: Program, steps: int, lockstep: bool) -> bool:
     """Conditions that share an episode's draws wait for the longest of them, so the draws must matter."""
-    draws, weights = _draws(program), sum(operand.size for operand in program.operands)
-    matter = lockstep or draws >= max(_MANY_DRAWS, weights / _WEIGHTS_A_DRAW)
-    return matter and draws * steps >= _WORTH_SHARING
-
-
-def _cpu_width(widths: list[int], rows: float, lockstep: bool) -> int:
-    """For the `rows` of one of two cores."""
-    if lockstep:
-        return min(widths, key=lambda width: math.ceil(rows / width) * (width + _IDLE_LANES))
-    return max((width for width in widths if width <= rows), default=widths[0])
+    draws, rest = _work(program)
+    return draws * steps >= _WORTH_SHARING and (lockstep or draws >= max(_MANY_DRAWS, rest))
 
 
 @functools.lru_cache(maxsize=256)
-def _draws(program: Program) -> int:
-    """How many random words a lane draws on a step."""
+def _work(program: Program) -> tuple[int, float]:
+    """How many random words a lane draws on a step, and how many it could draw in the rest of the step."""
     step = program.stages[1].code.jaxpr
-    return sum(
-        math.prod(getattr(equation.outvars[0].aval, "shape", ()))
-        for equation in equations(dce_jaxpr(step, [True] * len(step.outvars))[0])
-        if equation.primitive.name == "random_bits" or equation.params.get("name") == "threefry"
-    )
+    needed: list[Any] = list(equations(dce_jaxpr(step, [True] * len(step.outvars))[0]))
+    drawing = [e for e in needed if e.primitive.name == "random_bits" or e.params.get("name") == "threefry"]
+    weights = sum(operand.size for operand in program.operands)
+    rest = math.inf if program.calls_python else weights / _WEIGHTS_A_DRAW + len(needed) / _OPERATIONS_A_DRAW
+    return sum(equation.outvars[0].aval.size for equation in drawing), rest
 
 
 def _bytes(leaves: Any) -> int:
@@ -121,6 +123,10 @@ def _largest_intermediate(jaxpr: Any) -> int:
         sizes = [_bytes([v.aval]) for v in equation.outvars if hasattr(v.aval, "size")]
         largest = max(largest, *sizes, *inner, 0)
     return largest
+
+
+def _even_share(count: int, most: int) -> int:
+    return math.ceil(count / math.ceil(count / most))
 
 
 def _round_up(count: int, multiple: int) -> int:

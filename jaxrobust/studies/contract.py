@@ -15,7 +15,8 @@ from jaxrobust.measures import Sum
 from jaxrobust.policies.policy import MemoryPolicy, Percept, as_policy
 from jaxrobust.spaces import draw_from, zero_action
 from jaxrobust.studies.cases import Cases
-from jaxrobust.studies.plan import Plan, World
+from jaxrobust.studies.groups import World
+from jaxrobust.studies.plan import Plan
 from jaxrobust.studies.setup import Setup
 
 _EPISODES = 40  # More than there are lanes, so that lanes are used again.

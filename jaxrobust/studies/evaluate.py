@@ -17,9 +17,10 @@ from jaxrobust.policies.policy import as_policy
 from jaxrobust.results.result import Result
 from jaxrobust.studies.binding import Binding, as_scenario
 from jaxrobust.studies.cases import Cases, read_starts
+from jaxrobust.studies.groups import World
 from jaxrobust.studies.history import recorded
 from jaxrobust.studies.limits import check_draws, check_size
-from jaxrobust.studies.plan import Plan, World
+from jaxrobust.studies.plan import Plan
 from jaxrobust.studies.setup import Setup, Success
 from jaxrobust.studies.streaming import Folder
 

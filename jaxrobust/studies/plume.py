@@ -13,8 +13,9 @@ from jaxrobust.errors import InputError, real_number, whole_number
 from jaxrobust.measures import Measure
 from jaxrobust.results.starts import PlumeResult
 from jaxrobust.studies.cases import Cases
+from jaxrobust.studies.groups import World
 from jaxrobust.studies.limits import check_size
-from jaxrobust.studies.plan import Plan, World
+from jaxrobust.studies.plan import Plan
 from jaxrobust.studies.setup import Setup
 from jaxrobust.studies.streaming import Folder
 

@@ -19,7 +19,8 @@ from jaxrobust.policies.policy import as_policy
 from jaxrobust.results.probes import REGIONS, ProbeResult, score_table
 from jaxrobust.studies.cases import Cases
 from jaxrobust.studies.evaluate import traced_outcomes
-from jaxrobust.studies.plan import Plan, World
+from jaxrobust.studies.groups import World
+from jaxrobust.studies.plan import Plan
 from jaxrobust.studies.setup import Setup
 
 _MOST_VALUES = 1_000_000_000  # Numbers in a result's arrays, for one condition.

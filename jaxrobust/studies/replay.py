@@ -22,7 +22,8 @@ from jaxrobust.results.result import Result
 from jaxrobust.studies import origin
 from jaxrobust.studies.binding import Binding
 from jaxrobust.studies.cases import Cases
-from jaxrobust.studies.plan import Plan, World
+from jaxrobust.studies.groups import World
+from jaxrobust.studies.plan import Plan
 from jaxrobust.studies.setup import Setup
 from jaxrobust.studies.tables import table
 

@@ -13,8 +13,9 @@ from jaxrobust.measures import Measure
 from jaxrobust.results.starts import StartsResult
 from jaxrobust.results.statistics import Design
 from jaxrobust.studies.cases import Cases, read_starts
+from jaxrobust.studies.groups import World
 from jaxrobust.studies.limits import check_size
-from jaxrobust.studies.plan import Plan, World
+from jaxrobust.studies.plan import Plan
 from jaxrobust.studies.setup import Setup, Success
 from jaxrobust.studies.streaming import Folder
 from jaxrobust.studies.tables import spread

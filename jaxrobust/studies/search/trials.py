@@ -17,7 +17,8 @@ from jaxrobust.errors import InputError, unknown
 from jaxrobust.policies.policy import as_policy
 from jaxrobust.progress import episode_bar
 from jaxrobust.studies.cases import Cases
-from jaxrobust.studies.plan import Plan, World
+from jaxrobust.studies.groups import World
+from jaxrobust.studies.plan import Plan
 from jaxrobust.studies.setup import Setup
 
 _SIDES = ("lower", "higher")
