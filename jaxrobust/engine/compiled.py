@@ -115,7 +115,7 @@ class _Executable:
             raise InputError(
                 "Tables cannot be made under jit, scan or vmap. Use rollout or probe_scores there."
             )
-        self._job, self._device, self._budget = job, device, _FIRST_BUDGET
+        self._job, self._device, self._budget = job, device, _budget(job.program, shape, device)
         self._advance, self._empty = _compile(job.program, shape, device), _empty(job.program, shape, device)
         self.operands = jax.device_put(job.traced.operands, device)
 
@@ -144,11 +144,11 @@ class _Executable:
         rows, count, tile = self.start(conditions, episodes)
         size, finished = extent(conditions, episodes), 0
         while finished < count and not stop.is_set():
-            began, before, budget = time.perf_counter(), finished, self._budget
+            began, before, budget = time.perf_counter(), finished, self._budget[0]
             tile, finished = self.advance(rows, count, tile, budget)
             if finished < count:
                 growth = min(_CALL_SECONDS / (time.perf_counter() - began), 64)
-                self._budget = int(np.clip(budget * growth, 1, 1 << 30))
+                self._budget[0] = int(np.clip(budget * growth, 1, 1 << 30))
             report(min(finished, math.prod(size)) - min(before, math.prod(size)))
         columns = {name: np.asarray(tile.outcomes[name]) for name in self._job.program.columns}
         return {name: unbundled(x, size, self._job.together) for name, x in columns.items()}
@@ -167,6 +167,12 @@ def _compile(program: Program, shape: Shape, device: Any) -> Any:
     number, tile = like(np.int32(0)), jax.tree.map(like, loop.empty())
     lowered = jax.jit(loop.advance).lower(operands, rows, number, tile, number)
     return lowered.compile(CPU_OPTIONS if shape.cpu else None)
+
+
+@functools.lru_cache(maxsize=128)
+def _budget(program: Program, shape: Shape, device: Any) -> list[int]:
+    """Holds how many steps fit in a call, which later jobs then need not find out again."""
+    return [_FIRST_BUDGET]
 
 
 @functools.lru_cache(maxsize=4)
