@@ -132,6 +132,19 @@ def a_file_read_by_another_name(monkeypatch, tmp_path):
     return read, functools.partial(np.save, *read.args)
 
 
+def a_checkpoint(monkeypatch, tmp_path):
+    def save(effort):
+        policy = jxr.Policy(lambda weights, observation, key: weights, np.full(1, effort, np.float32))
+        jxr.save_policy(policy, name, "Pendulum-v1", overwrite=True)
+
+    def effort():
+        with jax.ensure_compile_time_eval():
+            return np.asarray(jax.tree.leaves(jxr.load_policy(name).params)[0])
+
+    name = str(tmp_path / "policy")
+    return effort, save
+
+
 def a_cleared_cache(monkeypatch, tmp_path):
     values = []
     last = functools.cache(lambda: values[-1])
@@ -143,7 +156,7 @@ def a_cleared_cache(monkeypatch, tmp_path):
     [
         *(a_global, a_redefined_function, an_array_changed_in_place, a_large_array, a_class_attribute),
         *(state_that_pickle_omits, a_module, an_import_inside, the_environment, a_file),
-        *(a_file_read_by_another_name, a_cleared_cache),
+        *(a_file_read_by_another_name, a_checkpoint, a_cleared_cache),
     ],
 )
 def test_a_change_is_seen(source, monkeypatch, tmp_path):

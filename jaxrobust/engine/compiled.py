@@ -90,21 +90,12 @@ class CompiledJob(Job):
                 tile, finished = executable.advance(rows, count, tile, budget=1)
 
     def outcomes(self) -> dict[str, jax.Array]:
-        """All outcomes, as a pure computation that a caller can trace."""
-        # A caller's program has none of our threads, but XLA runs two loops on two cores.
-        halved = (
-            self.shape.cpu and not self.shape.is_narrow and self.conditions * self.episodes >= 4 * self.width
-        )
-        whole, down = (
-            (slice(0, self.conditions), slice(0, self.episodes)),
-            math.ceil(self.episodes / (1 + halved)),
-        )
-        shape, parts = for_one_tile(self.shape, self.conditions, down), []
-        for block in cut_up(*whole, self.conditions, down):
-            rows, count = self.block(*block, shape.capacity, jnp, shape.together)
-            outcomes = _run_whole(self.program, shape, self.traced.operands, jax.tree.leaves(rows), count)
-            parts.append({name: unbundled(x, extent(*block), shape.together) for name, x in outcomes.items()})
-        return jax.tree.map(lambda *columns: jnp.concatenate(columns, axis=1), *parts)
+        """All outcomes from one tile, as a pure computation that a caller can trace."""
+        size = self.conditions, self.episodes
+        shape = for_one_tile(self.shape, *size)
+        rows, count = self.block(slice(0, size[0]), slice(0, size[1]), shape.capacity, jnp, shape.together)
+        outcomes = _run_whole(self.program, shape, self.traced.operands, jax.tree.leaves(rows), count)
+        return {name: unbundled(x, size, shape.together) for name, x in outcomes.items()}
 
 
 class _Executable:

@@ -8,6 +8,7 @@ import dis
 import functools
 import io
 import pickle
+import re
 import types
 from collections.abc import Hashable
 from typing import Any
@@ -23,10 +24,11 @@ _STEADY = {
     *("abc", "builtins", "collections", "copyreg", "dataclasses", "enum", "functools", "inspect"),
     *("itertools", "math", "operator", "reprlib", "types", "typing", "_functools", "_operator"),
 }
-_LOOKING_OUTSIDE = {
-    *("__import__", "eval", "exec", "globals", "input", "open"),
-    *("default_rng", "fromfile", "genfromtxt", "load", "loadtxt", "memmap"),
-}
+# Names by which those may yet reach a file or a fresh seed.
+_LOOKING_OUTSIDE = re.compile(
+    "^(__import__|eval|exec|globals|input|make|default_rng)$|open|load|restore|deserial|"
+    "memmap|from(file|txt|regex)"
+)
 _HIDING = {"__getstate__", "__reduce__", "__reduce_ex__"}  # With these an object may leave out some state.
 _CACHING = (type(jax.jit(abs)), type(functools.cache(abs)))
 _MOST_BYTES, _MOST_OBJECTS = 1 << 20, 2000  # Beyond these, looking takes about as long as tracing.
@@ -70,7 +72,7 @@ def _parts(value: Any) -> tuple[Hashable, Any] | None:
     """What tells `value` from others, and what it holds. None if pickle's own way shows all of it."""
     kind: Any = type(value)
     if kind in (types.FunctionType, types.BuiltinFunctionType):
-        _require(value.__name__ not in _LOOKING_OUTSIDE)
+        _require(not _LOOKING_OUTSIDE.search(value.__name__))
     if kind is types.FunctionType:
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         return value.__code__, [cells, value.__defaults__, value.__kwdefaults__, vars(value), _globals(value)]
@@ -105,7 +107,7 @@ def _globals(function: Any) -> dict[str, Any]:
         return {}
     names = _names(function.__code__)
     found = {name: scope[name] for name in names if name in scope}
-    _require(_LOOKING_OUTSIDE.isdisjoint(names))
+    _require(not any(map(_LOOKING_OUTSIDE.search, names)))
     _require("random" not in names or not any(value is np for value in found.values()))
     return found
 

@@ -70,8 +70,9 @@ def choose_shape(
 def for_one_tile(shape: Shape, conditions: int, episodes: int) -> Shape:
     """The shape that holds all rows. Only XLA's threads can then use more cores, and they need more lanes."""
     width, rows = shape.width, _round_up(conditions, shape.together) * episodes
-    if shape.cpu and width > _CPU_LANES / 2:
-        width *= min(_floor_power_of_two(rows / 4 / width), 4)
+    if shape.cpu and not shape.is_narrow and rows >= 2 * width:
+        evenly = _round_up(_even_share(rows, 8 * width), 16 * shape.together)
+        width = evenly if shape.lockstep else width * (4 if rows >= 16 * width else 2)
     return shape._replace(width=width, capacity=_round_up(rows, width))
 
 
