@@ -1,11 +1,15 @@
 """Environments and policies other than those that the engine was tuned on."""
 
+import functools
+import math
+
+import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import jaxrobust as jxr
-from benchmarks.sweeps import compare, network
+from benchmarks.sweeps import compare, expert, network
 from benchmarks.timing import beside, case, check_agreement, ours, timed
 
 
@@ -45,6 +49,32 @@ def wide_relu() -> None:
 def reacher() -> None:
     """A 64×64 policy with two outputs, 16 × 1,024 episodes"""
     compare("Reacher-misc", network(8, 64, 64, 2), strongest=0.5, episodes=1024)
+
+
+@case
+def every_environment() -> None:
+    """gymnax's with real-valued observations, a linear policy, up to 100 steps: our time, and the expert's"""
+    stds = np.linspace(0, 0.5, 16, dtype=np.float32)
+    noise = jxr.sweep(jxr.ObservationNoise, std=stds)
+    for env_id in gymnax.registered_envs:
+        if env_id in ("SME-v0", "MNISTBandit-bsuite"):  # One needs arguments, and one a download.
+            continue
+        env, params = jxr.make(env_id)
+        params = params.replace(max_steps_in_episode=min(int(params.max_steps_in_episode), 100))
+        observation, space = env.reset(jax.random.key(0), params)[0], env.action_space(params)
+        if not jnp.issubdtype(observation.dtype, jnp.floating):
+            continue
+        choice = {"head": jnp.argmax if hasattr(space, "n") else lambda x, s=space: x.reshape(s.shape)}
+        policy = network(observation.size, getattr(space, "n", math.prod(space.shape)), **choice)
+        episodes = 4096 if observation.size < 100 else 64
+        arguments = {"episodes": episodes, "params": params, "baseline": False, "progress": False}
+        timing = timed(functools.partial(jxr.evaluate, env, policy, noise, **arguments), repeats=3)
+        keys = jax.random.split(jax.random.key(0), episodes)
+        theirs = timed(functools.partial(expert(env, params, policy.apply), policy.params, stds, keys), 2)
+        returns = timing.value.episodes["episode_return"].to_numpy().reshape(len(stds), -1)
+        check_agreement(f"the expert on {env_id}", returns, theirs.value)
+        first = f"first calls {timing.first:.1f} s and {theirs.first:.1f} s"
+        beside(f"{env_id:<25}{timing.warm:6.3f} s", theirs.warm, timing.warm, first)
 
 
 @case
