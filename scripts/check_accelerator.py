@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from benchmarks.sweeps import cartpole_agent, network
 from benchmarks.timing import check_agreement
@@ -39,6 +40,14 @@ CHECKS: dict[str, tuple[Callable[[], np.ndarray], float]] = {
     "Pendulum": (
         lambda: returns(jxr.evaluate("Pendulum-v1", network(3, 64, 64, 1), FAULTS, horizon=30)),
         0.99,
+    ),
+    "shared draws": (
+        lambda: returns(jxr.evaluate("Pendulum-v1", network(3, 1), NOISE, episodes=8192, horizon=30)),
+        0.99,
+    ),
+    "Breakout": (
+        lambda: returns(jxr.evaluate("Breakout-MinAtar", network(400, 3, head=jnp.argmax), NOISE)),
+        0.9,
     ),
     "SME probes": (lambda: jxr.probe(sme(), jxr.agents.optimal(sme()), NOISE, channel_max=2).scores, 1),
     "SME episodes": (lambda: returns(jxr.evaluate(sme(), jxr.agents.optimal(sme()), NOISE)), 0),

@@ -74,7 +74,7 @@ class Program:
     def outcomes(self) -> dict[str, Any]:
         return {name: v.aval for name, v in zip(self.columns, self.stages[2].code.jaxpr.outvars, strict=True)}
 
-    @property
+    @functools.cached_property
     def calls_python(self) -> bool:
         return any("callback" in e.primitive.name for each in self.stages for e in equations(each.code.jaxpr))
 

@@ -4,17 +4,18 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrobust.engine.program import Program, has_one_length
-from jaxrobust.engine.tracing import equations
 
 _ROWS_PER_LANE = 64  # Lanes idle while a tile's last episodes end; this many rows make that a small loss.
 _FEW_ROWS_PER_LANE = 8  # For a small job, which would take longer to pad than to run.
 _SHORT_HORIZON = 10  # Steps. Up to here, waiting for all lanes costs less than refilling them one by one.
 _TILE_BYTES = 32 << 20  # For a tile's rows and outcomes.
 _CPU_LANES, _CPU_LANE_BYTES = 1024, 2 << 20  # About a core's cache.
+_CPU_VALUES = 1 << 25  # Computed on a step of all lanes. A heavier step gains nothing from more lanes.
 _IDLE_LANES = 48  # On CPU, going through a step's kernels costs about as much as this many more lanes.
 _FEW_LANES = 64
 _ACCELERATOR_LANES, _ACCELERATOR_LANE_BYTES = 1 << 18, 1 << 30
@@ -22,7 +23,8 @@ _ACCELERATOR_STRIDE = 8
 _MOST_TOGETHER = 32
 _WORTH_SHARING = 1 << 19  # Draws in a job. Fewer are not worth a program for each number of conditions.
 _MANY_DRAWS = 8  # On a step.
-_WEIGHTS_A_DRAW, _OPERATIONS_A_DRAW = 300, 75  # Each takes about as long as one draw.
+_WEIGHTS_A_DRAW, _VALUES_A_DRAW = 300, 100  # Each takes about as long as one draw.
+_TURNS = 10  # A guess, for a `while_loop`.
 
 
 class Shape(NamedTuple):
@@ -49,7 +51,10 @@ def choose_shape(
     lockstep = short or has_one_length(program)
     if cpu:
         budget = _TILE_BYTES
-        most = min(lanes or _floor_power_of_two(_CPU_LANE_BYTES / _bytes(program.lane)), _CPU_LANES)
+        fitting = min(
+            _CPU_LANE_BYTES / _bytes(program.lane), max(_CPU_VALUES / _work(program)[1], _FEW_LANES)
+        )
+        most = min(lanes or _floor_power_of_two(fitting), _CPU_LANES)
     else:
         # Two tiles are in flight, each with its lanes twice over, its rows and its outcomes.
         budget = (device.memory_stats() or {}).get("bytes_limit", 8 * _ACCELERATOR_LANE_BYTES) // 8
@@ -93,19 +98,34 @@ def _width(widths: list[int], rows: int, lockstep: bool, cpu: bool) -> int:
 
 def _shares_draws(program: Program, steps: int, lockstep: bool) -> bool:
     """Conditions that share an episode's draws wait for the longest of them, so the draws must matter."""
-    draws, rest = _work(program)
+    (draws, values), weights = _work(program), sum(operand.size for operand in program.operands)
+    rest = math.inf if program.calls_python else weights / _WEIGHTS_A_DRAW + values / _VALUES_A_DRAW
     return draws * steps >= _WORTH_SHARING and (lockstep or draws >= max(_MANY_DRAWS, rest))
 
 
 @functools.lru_cache(maxsize=256)
-def _work(program: Program) -> tuple[int, float]:
-    """How many random words a lane draws on a step, and how many it could draw in the rest of the step."""
+def _work(program: Program) -> tuple[int, int]:
+    """About how many random words a lane draws on a step, and how many other values it computes."""
+
+    def count(jaxpr: Any) -> np.ndarray:
+        total = np.zeros(2, int)
+        for equation in jaxpr.eqns:
+            name, sizes = (
+                equation.params.get("name"),
+                [v.aval.size for v in equation.outvars if hasattr(v.aval, "size")],
+            )
+            inner = list(core.jaxprs_in_params(equation.params))
+            if equation.primitive.name == "random_bits" or name == "threefry":
+                total[0] += sizes[0]
+            elif inner and name != "to_normal":
+                turns = _TURNS if equation.primitive.name == "while" else equation.params.get("length", 1)
+                total += turns * sum(map(count, inner))
+            else:
+                total[1] += sum(sizes)
+        return total
+
     step = program.stages[1].code.jaxpr
-    needed: list[Any] = list(equations(dce_jaxpr(step, [True] * len(step.outvars))[0]))
-    drawing = [e for e in needed if e.primitive.name == "random_bits" or e.params.get("name") == "threefry"]
-    weights = sum(operand.size for operand in program.operands)
-    rest = math.inf if program.calls_python else weights / _WEIGHTS_A_DRAW + len(needed) / _OPERATIONS_A_DRAW
-    return sum(equation.outvars[0].aval.size for equation in drawing), rest
+    return tuple(count(dce_jaxpr(step, [True] * len(step.outvars))[0]).tolist())
 
 
 def _bytes(leaves: Any) -> int:
