@@ -16,7 +16,7 @@ from flax import linen
 from toys import Clock, rest
 
 import jaxrobust as jxr
-from jaxrobust.engine import program
+from jaxrobust.engine import fingerprint, program
 
 EFFORT = 1.0
 
@@ -95,6 +95,21 @@ def a_class_attribute(monkeypatch, tmp_path):
     return lambda: settings.twice / 2, functools.partial(setattr, Base, "effort")
 
 
+def a_wrapped_special_method(monkeypatch, tmp_path):
+    class Effort:
+        __call__ = staticmethod(lambda: EFFORT)
+
+    return Effort(), lambda x: monkeypatch.setitem(globals(), "EFFORT", x)
+
+
+def a_checkout_of_a_library(monkeypatch, tmp_path):
+    module = types.ModuleType("chex")
+    module.__file__ = str(tmp_path / "chex.py")
+    monkeypatch.setitem(sys.modules, "chex", module)
+    monkeypatch.setattr(fingerprint, "_is_steady", fingerprint._is_steady.__wrapped__)
+    return lambda: module.effort, functools.partial(setattr, module, "effort")
+
+
 def state_that_pickle_omits(monkeypatch, tmp_path):
     class Secretive:
         def __getstate__(self):
@@ -157,6 +172,7 @@ def a_cleared_cache(monkeypatch, tmp_path):
         *(a_global, a_redefined_function, an_array_changed_in_place, a_large_array, a_class_attribute),
         *(state_that_pickle_omits, a_module, an_import_inside, the_environment, a_file),
         *(a_file_read_by_another_name, a_checkpoint, a_cleared_cache),
+        *(a_wrapped_special_method, a_checkout_of_a_library),
     ],
 )
 def test_a_change_is_seen(source, monkeypatch, tmp_path):

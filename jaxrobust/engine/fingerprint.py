@@ -9,6 +9,7 @@ import functools
 import io
 import pickle
 import re
+import sys
 import types
 from collections.abc import Hashable
 from typing import Any
@@ -19,10 +20,11 @@ import numpy as np
 from jaxrobust.draws import is_key
 
 # Their functions are taken to depend on nothing but their arguments and what they close over.
+_INSTALLED = {"chex", "equinox", "flax", "gymnax", "jax", "jaxlib", "ml_dtypes", "numpy"}
 _STEADY = {
-    *("chex", "equinox", "flax", "gymnax", "jax", "jaxlib", "jaxrobust", "ml_dtypes", "numpy"),
-    *("abc", "builtins", "collections", "copyreg", "dataclasses", "enum", "functools", "inspect"),
-    *("itertools", "math", "operator", "reprlib", "types", "typing", "_functools", "_operator"),
+    *("jaxrobust", "abc", "builtins", "collections", "contextlib", "copyreg", "dataclasses", "enum"),
+    *("functools", "inspect", "itertools", "math", "operator", "reprlib", "types", "typing"),
+    *("_functools", "_operator"),
 }
 # Names by which those may yet reach a file or a fresh seed.
 _LOOKING_OUTSIDE = re.compile(
@@ -30,6 +32,10 @@ _LOOKING_OUTSIDE = re.compile(
     "memmap|from(file|txt|regex)"
 )
 _HIDING = {"__getstate__", "__reduce__", "__reduce_ex__"}  # With these an object may leave out some state.
+_BOOKKEEPING = {
+    *("__annotations__", "__dataclass_fields__", "__dataclass_params__", "__dict__", "__orig_bases__"),
+    *("__slotnames__", "__weakref__", "_abc_impl"),
+}
 _CACHING = (type(jax.jit(abs)), type(functools.cache(abs)))
 _MOST_BYTES, _MOST_OBJECTS = 1 << 20, 2000  # Beyond these, looking takes about as long as tracing.
 
@@ -87,7 +93,8 @@ def _parts(value: Any) -> tuple[Hashable, Any] | None:
     if kind is types.MappingProxyType:
         return kind, [dict(value)]
     if isinstance(value, jax.Array | np.ndarray):
-        _require(value.size * value.dtype.itemsize <= _MOST_BYTES and kind.__name__ != "MaskedArray")
+        plain = _is_steady(kind.__module__) and kind.__name__ != "MaskedArray"
+        _require(plain and value.size * value.dtype.itemsize <= _MOST_BYTES)
         array = np.asarray(jax.random.key_data(value) if is_key(value) else value)
         contents = array.tolist() if array.dtype.hasobject else array.tobytes()
         return (kind, value.dtype, value.shape, getattr(value, "weak_type", False)), [contents]
@@ -124,16 +131,15 @@ def _attributes(kind: type) -> dict[str, Any]:
     if _is_steady(kind.__module__):
         functions = {name: x for name, x in vars(kind).items() if type(x) is types.FunctionType}
         return {name: x for name, x in functions.items() if not _is_steady(x.__globals__.get("__name__", ""))}
-    return {
-        name: value
-        for name, value in vars(kind).items()
-        if not name.startswith(("__", "_abc_")) or type(value) is types.FunctionType
-    }
+    return {name: value for name, value in vars(kind).items() if name not in _BOOKKEEPING}
 
 
 @functools.cache
 def _is_steady(module: str) -> bool:
-    return module.partition(".")[0] in _STEADY
+    """A library's checkout is not, as somebody may be editing and reloading it."""
+    package = module.partition(".")[0]
+    installed = "-packages" in (getattr(sys.modules.get(package), "__file__", None) or "")
+    return package in _STEADY or (package in _INSTALLED and installed)
 
 
 def _require(condition: bool) -> None:
