@@ -381,6 +381,7 @@ def wrong_shape(observation):
         ({"success": lambda step: step.retrun > 0}, "retrun"),
         ({"metrics": {"a": lambda step: 1}}, "dict of names and measures"),
         ({"metrics": {"length": jxr.Sum(lambda step: 1)}}, "'length'"),
+        ({"starts": [{"place": 1.0}, {"luck": 1.0}]}, "the same fields"),
         ({"starts": {"plaice": [1.0]}}, "Did you mean 'place'"),
         ({"starts": {"place": [1.0, 2.0]}, "episodes": 3}, "multiple of the 2 starts"),
     ],

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from strategies import damaged, seeded
 
@@ -151,6 +151,7 @@ NAMES = st.sampled_from(sorted({keys[-1] for data in STUDIES for keys in places(
 
 
 @seeded(500)
+@example((STUDIES[6], ("env",)), True, "mapping", False)
 @given(PLACES, VALUES, st.none() | NAMES, st.booleans())
 def test_a_misplaced_value_is_read_or_refused(place, value, name, as_override):
     """In place of another, or beside it under a key from elsewhere."""

@@ -63,7 +63,10 @@ def read_starts(env: Any, params: Any, starts: Any) -> dict[str, np.ndarray]:
     """State fields [starts, ...] from a dict, a DataFrame, states, or rows of `start_fields`."""
     state = first_state(env, params)
     if isinstance(starts, list | tuple) and starts and isinstance(starts[0], type(state) | Mapping):
-        starts = jax.tree.map(lambda *leaves: np.stack(leaves), *starts)
+        try:
+            starts = jax.tree.map(lambda *leaves: np.stack(leaves), *starts)
+        except ValueError:
+            raise InputError("Every one of starts must give the same fields, in the same shapes.") from None
     if isinstance(starts, pd.DataFrame | Mapping):
         fields = {str(name): values for name, values in starts.items()}
     elif type(starts) is type(state) and not isinstance(starts, jax.Array):

@@ -21,8 +21,8 @@ class Space:
     """A point has a coordinate from 0 to 1 for each of the scenario's random values: its quantile."""
 
     def __init__(self, trials: Trials, scenario: Any, mapping: Mapping[str, str] | None) -> None:
-        self.trials, self._mapping, self._next_number = trials, dict(mapping or {}), _FIRST_NUMBER
         self._binding = Binding(scenario, trials.setup.env, trials.setup.params, mapping)
+        self.trials, self._mapping, self._next_number = trials, dict(mapping or {}), _FIRST_NUMBER
         self.scenario, self.names = self._binding.scenario, list(self._binding.scenario.dimensions)
         if not self.names:
             raise InputError("The scenario has no random values, such as ${uniform: 0, 1}, to search over.")
