@@ -8,12 +8,12 @@ import itertools
 import math
 import os
 import re
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
 from jaxrobust.errors import InputError
+from jaxrobust.paths import expanded
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 50_000
@@ -88,13 +88,6 @@ def read_text(path: str | os.PathLike[str]) -> str:
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
         raise DocumentError(str(path), line, "This is not UTF-8 text. Save the file as UTF-8.") from None
-
-
-def expanded(path: str | os.PathLike[str]) -> Path:
-    """`path` with `~` as the home folder."""
-    if "\0" in str(path):
-        raise InputError(f"The path {path!r:.60} has a null character. Put backslashes in single quotes.")
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises on a name that is no user's)
 
 
 def to_yaml(data: Any) -> str:

@@ -41,7 +41,14 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 def as_path(name: str, value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or value == "":
         raise InputError(f"{name} must be a path, not {value!r:.60}.")
-    return Path(os.path.expanduser(value))  # noqa: PTH111 (pathlib's raises on a name that is no user's)
+    return expanded(value)
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """`path` with `~` as the home folder."""
+    if "\0" in str(path):
+        raise InputError(f"The path {path!r:.60} has a null character. Put backslashes in single quotes.")
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises on a name that is no user's)
 
 
 def check_size(what: str, size: int, limit: int) -> None:

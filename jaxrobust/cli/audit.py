@@ -7,8 +7,9 @@ from jaxrobust.cli import Parser, start_jax
 from jaxrobust.cli.code import is_reference
 from jaxrobust.cli.entries import Entry
 from jaxrobust.cli.run import add_study_options
-from jaxrobust.documents import expanded, parse_yaml
+from jaxrobust.documents import parse_yaml
 from jaxrobust.errors import InputError
+from jaxrobust.paths import expanded
 
 _EPILOG = """\
 examples:

@@ -11,8 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jaxrobust.documents import expanded
 from jaxrobust.errors import InputError, blaming, unknown
+from jaxrobust.paths import expanded
 
 _REFERENCE = re.compile(r"(.+\.py|[^\W\d]\w*(?:\.\w+)*):([^\W\d]\w*)")
 

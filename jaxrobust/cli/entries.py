@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxrobust.documents import MAX_DEPTH, Keys, expanded, parse_document, parse_yaml, read_text
+from jaxrobust.documents import MAX_DEPTH, Keys, parse_document, parse_yaml, read_text
 from jaxrobust.errors import InputError, unknown, whole_number
+from jaxrobust.paths import expanded
 
 
 class PlacedError(InputError):

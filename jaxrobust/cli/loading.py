@@ -12,9 +12,9 @@ from jaxrobust.cli.code import call, is_reference, load_object
 from jaxrobust.cli.entries import Entry
 from jaxrobust.cli.expressions import Expression
 from jaxrobust.disturbances.protocol import Disturbance, kind_named
-from jaxrobust.documents import expanded
 from jaxrobust.envs.registry import resolve
 from jaxrobust.errors import InputError, blaming, unknown
+from jaxrobust.paths import expanded
 from jaxrobust.policies.policy import AnyPolicy, as_policy
 
 _FILE_ARGUMENTS = ("data", "hit_probabilities", "normalization")

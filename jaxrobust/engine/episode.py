@@ -75,9 +75,7 @@ class Lane(NamedTuple):
     tally: Tally
     row: Row
     step: jax.Array  # Unlike the tally's length it runs on, so lanes that began together share it.
-    over: (
-        jax.Array
-    )  # Terminated or truncated. Nothing reads it; it shows what an episode's length depends on.
+    over: jax.Array  # Terminated or truncated. Never read, it shows what an episode's length depends on.
     observation: Any
     memory: Any  # The policy's.
     memories: dict[str, Any]  # The disturbances'.

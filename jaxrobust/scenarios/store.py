@@ -19,6 +19,7 @@ import platformdirs
 
 from jaxrobust.documents import parse_yaml
 from jaxrobust.errors import InputError, unknown
+from jaxrobust.paths import expanded
 from jaxrobust.scenarios.language import parse_text
 
 FORMAT_VERSION = 1
@@ -99,7 +100,7 @@ class Store:
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         folder = folder or os.environ.get("JAXROBUST_HOME") or platformdirs.user_data_dir("jaxrobust", False)
-        self.folder = Path(folder).expanduser().absolute()
+        self.folder = expanded(folder).absolute()
 
     def save_scenario(
         self, name: str, yaml: str = "", description: str | None = None, *, new: bool = False

@@ -3,10 +3,10 @@
 import logging
 import os
 import uuid
-from pathlib import Path
 
 from jaxrobust.engine import cluster
 from jaxrobust.errors import InputError
+from jaxrobust.paths import expanded
 from jaxrobust.results import files
 from jaxrobust.results.result import Result, load
 from jaxrobust.scenarios import Scenario, Store
@@ -41,7 +41,7 @@ def _record(result: Result, store: Store, scenario_id: str, out: str | os.PathLi
     settings, folder, note = result.settings, None, ""
     store.ensure_scenario(scenario_id, settings["scenario"])  # The store may have been replaced meanwhile.
     if out is not None:
-        folder = Path(out).expanduser().resolve()
+        folder = expanded(out).resolve()
         earlier = ((run.folder, run.settings.get("study")) for run in store.runs(scenario_id))
         if (str(folder), settings["study"]) in earlier:  # The call only opened a finished study again.
             return

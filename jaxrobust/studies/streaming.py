@@ -19,6 +19,7 @@ from jaxrobust.engine import cluster, runner
 from jaxrobust.engine.identity import digest
 from jaxrobust.engine.job import Job, Reader, extent
 from jaxrobust.errors import InputError
+from jaxrobust.paths import expanded
 from jaxrobust.results import files
 from jaxrobust.results.result import Report, load
 from jaxrobust.studies.parts import Parts
@@ -49,7 +50,7 @@ def stream(
     """
     if not isinstance(out, str | os.PathLike) or not str(out):
         raise InputError(f"out must be the path of a folder, not {out!r}.")
-    folder, settings = Path(out).expanduser(), json.loads(json.dumps(settings))
+    folder, settings = expanded(out), json.loads(json.dumps(settings))
     essentials = {name: value for name, value in settings.items() if name not in _CIRCUMSTANCES}
     work = [(job.identity(), jax.tree.leaves(job.rows), job.conditions, job.episodes) for job in jobs]
     settings["study"] = digest(essentials, tabled, work)

@@ -11,8 +11,9 @@ from typing import Any
 
 from jaxrobust.cli import Parser
 from jaxrobust.cli.entries import Entry
-from jaxrobust.documents import expanded, parse_yaml
+from jaxrobust.documents import parse_yaml
 from jaxrobust.errors import InputError, real_number, unknown, whole_number
+from jaxrobust.paths import expanded
 
 Read = Callable[[Entry, str], Any]  # From what was written, and the flag's name, to its value.
 

@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 
 from jaxrobust.errors import InputError, unknown
+from jaxrobust.paths import expanded
 
 READ_AHEAD = 16  # Chunks at a time, where reading one costs nearly as much.
 COLUMNS_AT_ONCE = 16  # Of a file in Fortran order. So few are turned into rows within a core's cache.
@@ -29,7 +30,7 @@ def open_plume(name: str, data: Any, layers: Any, *, timeless: bool = False) -> 
     if not isinstance(layers, bool | list | tuple) or layers in ([], ()):
         raise InputError(f"layers must be true, false or a list of names, not {layers!r}.")
     if isinstance(data, str | os.PathLike):
-        plume = _open_file(Path(data).expanduser().absolute(), layers)
+        plume = _open_file(expanded(data).absolute(), layers)
     else:
         array = _as_array(name, data)
         plume = _split_layers(Frames(array.shape, array.__getitem__), layers)

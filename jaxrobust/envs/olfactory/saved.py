@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxrobust.envs.olfactory.frames import open_plume
 from jaxrobust.errors import InputError
+from jaxrobust.paths import expanded
 
 MAX_BYTES = 2**20
 COPIED = ("shape", "margins", "source_radius", "layers", "interpolation_method", "boundary_condition")
@@ -17,7 +18,7 @@ NEEDED = ("data_source_position", "data_shape", "start_type")
 
 def saved_arguments(folder: str | os.PathLike[str], data: Any) -> dict[str, Any]:
     """The arguments that make the saved environment again."""
-    path = Path(folder).expanduser()
+    path = expanded(folder)
     path = path if path.is_file() else path / "METADATA.json"
     saved = _read_metadata(path)
     if missing := [key for key in COPIED + NEEDED if key not in saved]:

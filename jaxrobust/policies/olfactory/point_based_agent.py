@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxrobust.draws import checked_seed
 from jaxrobust.errors import InputError, whole_number
+from jaxrobust.paths import expanded
 from jaxrobust.policies.olfactory import perseus
 from jaxrobust.policies.olfactory.alpha_vectors import vector_planner, vectors_of
 from jaxrobust.policies.olfactory.belief import BeliefAgent, Filter, Planner
@@ -30,7 +31,7 @@ class PointBased(BeliefAgent):
         """Writes the vectors and the agent's model to one NumPy archive, such as `agent.npz`."""
         alphas, actions = vectors_of(self.params)
         arrays = {"alphas": alphas, "actions": actions, **self.params.filter.to_arrays()}
-        path = Path(path).expanduser()
+        path = expanded(path)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
@@ -59,7 +60,7 @@ def point_based(
 
 def load_point_based(path: str | os.PathLike[str], env: Any = None) -> PointBased:
     """An agent that `save` wrote, with the model that it was trained on. `env` is checked to suit it."""
-    path = Path(path).expanduser()
+    path = expanded(path)
     try:
         with np.load(path) as archive:
             if sum(member.file_size for member in archive.zip.infolist()) > MAX_BYTES:
