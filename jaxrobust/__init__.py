@@ -5,9 +5,9 @@ The public names are listed in `__init__.pyi`. They load on first use, as import
 
 import lazy_loader
 
-from jaxrobust import registration
+from jaxrobust.core.version import __version__ as __version__
+from jaxrobust.training import registration
 
-__version__ = "0.1.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 registration.register()

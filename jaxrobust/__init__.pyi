@@ -1,192 +1,103 @@
-from . import agents, disturbances, measures, results, scenarios
-from .disturbances import (
-    ActionBias,
-    ActionCorrelatedNoise,
-    ActionDelay,
-    ActionDrift,
-    ActionDropout,
-    ActionGain,
-    ActionImpulse,
-    ActionNoise,
-    ActionQuantization,
-    ActionRepeat,
-    ActionSaturation,
-    ActionStuck,
-    ActionUniformNoise,
-    Disturbance,
-    FalseDetection,
-    MissedDetection,
-    ObservationAttack,
-    ObservationBias,
-    ObservationCorrelatedNoise,
-    ObservationDelay,
-    ObservationDrift,
-    ObservationDropout,
-    ObservationGain,
-    ObservationNoise,
-    ObservationQuantization,
-    ObservationSaturation,
-    ObservationStuck,
-    ObservationUniformNoise,
-    ParameterChange,
-    ParameterCycle,
-    ParameterDrift,
-    ParameterScale,
-    ParameterWalk,
-    RandomAction,
-    RandomObservation,
-    RewardDelay,
-    RewardNoise,
-    StateNoise,
-    StatePush,
-    Step,
-    chain,
-    field,
-    grid,
-    sweep,
-)
-from .engine.cluster import join_slurm
-from .engine.episode import Ending
-from .envs.registry import make
-from .errors import InputError
-from .interop.check import check_env
-from .interop.gymnasium_out import SME
-from .interop.rejax import RejaxEnvironment, from_rejax, train
-from .interop.wrap import wrap
-from .measures import (
-    Last,
-    Max,
-    Mean,
-    Measure,
-    RecoveryTime,
-    Sum,
-    TimeToFailure,
-    TrackingError,
-    Transition,
-    Violations,
-)
-from .policies.host import from_numpy
-from .policies.loading import load_policy, saved_environment
-from .policies.network import from_network
-from .policies.policy import MemoryPolicy, Percept, Policy
-from .policies.predict import from_predict
-from .policies.saved import save_policy
-from .results import Result, load
-from .results.report import write_report
-from .scenarios import Run, Scenario, init
-from .studies.compare import compare
-from .studies.contract import check_disturbance
-from .studies.evaluate import evaluate, rollout
-from .studies.plume import scale_robustness, shape_robustness
-from .studies.probe import probe, probe_scores
-from .studies.replay import replay
-from .studies.search.audit import audit
-from .studies.search.breaking import breaking_point
-from .studies.search.failure import failure_probability
-from .studies.search.sensitivity import sensitivity
-from .studies.search.worst import worst_case
-from .studies.starts import all_starts, n_by_cell
+from . import agents as agents
+from . import disturbances as disturbances
+from . import measures as measures
+from . import results as results
+from . import scenarios as scenarios
+from .core.endings import Ending as Ending
+from .core.errors import InputError as InputError
+from .core.measures import Last as Last
+from .core.measures import Max as Max
+from .core.measures import Mean as Mean
+from .core.measures import Measure as Measure
+from .core.measures import RecoveryTime as RecoveryTime
+from .core.measures import Sum as Sum
+from .core.measures import TimeToFailure as TimeToFailure
+from .core.measures import TrackingError as TrackingError
+from .core.measures import Transition as Transition
+from .core.measures import Violations as Violations
+from .disturbances import ActionBias as ActionBias
+from .disturbances import ActionCorrelatedNoise as ActionCorrelatedNoise
+from .disturbances import ActionDelay as ActionDelay
+from .disturbances import ActionDrift as ActionDrift
+from .disturbances import ActionDropout as ActionDropout
+from .disturbances import ActionGain as ActionGain
+from .disturbances import ActionImpulse as ActionImpulse
+from .disturbances import ActionNoise as ActionNoise
+from .disturbances import ActionQuantization as ActionQuantization
+from .disturbances import ActionRepeat as ActionRepeat
+from .disturbances import ActionSaturation as ActionSaturation
+from .disturbances import ActionStuck as ActionStuck
+from .disturbances import ActionUniformNoise as ActionUniformNoise
+from .disturbances import Disturbance as Disturbance
+from .disturbances import FalseDetection as FalseDetection
+from .disturbances import MissedDetection as MissedDetection
+from .disturbances import ObservationAttack as ObservationAttack
+from .disturbances import ObservationBias as ObservationBias
+from .disturbances import ObservationCorrelatedNoise as ObservationCorrelatedNoise
+from .disturbances import ObservationDelay as ObservationDelay
+from .disturbances import ObservationDrift as ObservationDrift
+from .disturbances import ObservationDropout as ObservationDropout
+from .disturbances import ObservationGain as ObservationGain
+from .disturbances import ObservationNoise as ObservationNoise
+from .disturbances import ObservationQuantization as ObservationQuantization
+from .disturbances import ObservationSaturation as ObservationSaturation
+from .disturbances import ObservationStuck as ObservationStuck
+from .disturbances import ObservationUniformNoise as ObservationUniformNoise
+from .disturbances import ParameterChange as ParameterChange
+from .disturbances import ParameterCycle as ParameterCycle
+from .disturbances import ParameterDrift as ParameterDrift
+from .disturbances import ParameterScale as ParameterScale
+from .disturbances import ParameterWalk as ParameterWalk
+from .disturbances import RandomAction as RandomAction
+from .disturbances import RandomObservation as RandomObservation
+from .disturbances import RewardDelay as RewardDelay
+from .disturbances import RewardNoise as RewardNoise
+from .disturbances import StateNoise as StateNoise
+from .disturbances import StatePush as StatePush
+from .disturbances import Step as Step
+from .disturbances import chain as chain
+from .disturbances import field as field
+from .disturbances import grid as grid
+from .disturbances import sweep as sweep
+from .engine.cluster import join_slurm as join_slurm
+from .envs.registry import make as make
+from .policies.formats.saved import save_policy as save_policy
+from .policies.host import from_numpy as from_numpy
+from .policies.loading import load_policy as load_policy
+from .policies.loading import saved_environment as saved_environment
+from .policies.network import from_network as from_network
+from .policies.policy import MemoryPolicy as MemoryPolicy
+from .policies.policy import Percept as Percept
+from .policies.policy import Policy as Policy
+from .policies.predict import from_predict as from_predict
+from .results import Result as Result
+from .results import load as load
+from .results.report import write_report as write_report
+from .scenarios import Run as Run
+from .scenarios import Scenario as Scenario
+from .scenarios import init as init
+from .studies.audit import audit as audit
+from .studies.breaking_point import breaking_point as breaking_point
+from .studies.check_disturbance import check_disturbance as check_disturbance
+from .studies.check_env import check_env as check_env
+from .studies.compare import compare as compare
+from .studies.evaluate import evaluate as evaluate
+from .studies.evaluate import rollout as rollout
+from .studies.failure_probability import failure_probability as failure_probability
+from .studies.plume import scale_robustness as scale_robustness
+from .studies.plume import shape_robustness as shape_robustness
+from .studies.probe import probe as probe
+from .studies.probe import probe_scores as probe_scores
+from .studies.replay import replay as replay
+from .studies.sensitivity import sensitivity as sensitivity
+from .studies.starts import all_starts as all_starts
+from .studies.starts import n_by_cell as n_by_cell
+from .studies.worst_case import worst_case as worst_case
+from .training.gymnasium_form import SME as SME
+from .training.rejax import RejaxEnvironment as RejaxEnvironment
+from .training.rejax import from_rejax as from_rejax
+from .training.rejax import train as train
+from .training.wrap import wrap as wrap
 
 __version__: str
-__all__ = [
-    "SME",
-    "ActionBias",
-    "ActionCorrelatedNoise",
-    "ActionDelay",
-    "ActionDrift",
-    "ActionDropout",
-    "ActionGain",
-    "ActionImpulse",
-    "ActionNoise",
-    "ActionQuantization",
-    "ActionRepeat",
-    "ActionSaturation",
-    "ActionStuck",
-    "ActionUniformNoise",
-    "Disturbance",
-    "Ending",
-    "FalseDetection",
-    "InputError",
-    "Last",
-    "Max",
-    "Mean",
-    "Measure",
-    "MemoryPolicy",
-    "MissedDetection",
-    "ObservationAttack",
-    "ObservationBias",
-    "ObservationCorrelatedNoise",
-    "ObservationDelay",
-    "ObservationDrift",
-    "ObservationDropout",
-    "ObservationGain",
-    "ObservationNoise",
-    "ObservationQuantization",
-    "ObservationSaturation",
-    "ObservationStuck",
-    "ObservationUniformNoise",
-    "ParameterChange",
-    "ParameterCycle",
-    "ParameterDrift",
-    "ParameterScale",
-    "ParameterWalk",
-    "Percept",
-    "Policy",
-    "RandomAction",
-    "RandomObservation",
-    "RecoveryTime",
-    "RejaxEnvironment",
-    "Result",
-    "RewardDelay",
-    "RewardNoise",
-    "Run",
-    "Scenario",
-    "StateNoise",
-    "StatePush",
-    "Step",
-    "Sum",
-    "TimeToFailure",
-    "TrackingError",
-    "Transition",
-    "Violations",
-    "agents",
-    "all_starts",
-    "audit",
-    "breaking_point",
-    "chain",
-    "check_disturbance",
-    "check_env",
-    "compare",
-    "disturbances",
-    "evaluate",
-    "failure_probability",
-    "field",
-    "from_network",
-    "from_numpy",
-    "from_predict",
-    "from_rejax",
-    "grid",
-    "init",
-    "join_slurm",
-    "load",
-    "load_policy",
-    "make",
-    "measures",
-    "n_by_cell",
-    "probe",
-    "probe_scores",
-    "replay",
-    "results",
-    "rollout",
-    "save_policy",
-    "saved_environment",
-    "scale_robustness",
-    "scenarios",
-    "sensitivity",
-    "shape_robustness",
-    "sweep",
-    "train",
-    "worst_case",
-    "wrap",
-    "write_report",
-]
+__all__: list[str]

@@ -1,62 +1,12 @@
 """Reference policies for the built-in environments. Each takes `(env, params=None)`."""
 
-from typing import Any
-
-import jax
-import jax.numpy as jnp
-
-from jaxrobust.envs.registry import env_name, resolve
-from jaxrobust.envs.sme import SME, optimal_action
-from jaxrobust.envs.thermostat import Thermostat
-from jaxrobust.errors import InputError
-from jaxrobust.policies.olfactory import (
-    cast_and_surge,
-    infotaxis,
-    load_point_based,
-    most_likely_state,
-    point_based,
-    qmdp,
-    space_aware_infotaxis,
-    thompson,
-)
-from jaxrobust.policies.policy import Policy
-
-__all__ = [
-    "bang_bang",
-    "cast_and_surge",
-    "infotaxis",
-    "load_point_based",
-    "most_likely_state",
-    "optimal",
-    "point_based",
-    "qmdp",
-    "space_aware_infotaxis",
-    "thompson",
-]
-
-
-def optimal(env: Any, params: Any = None) -> Policy:
-    """An SME's optimal policy."""
-    params = _params_of(SME, "optimal", env, params)
-    return Policy(_optimal, params.layers, name="optimal")
-
-
-def bang_bang(env: Any, params: Any = None) -> Policy:
-    """Heats while the temperature is below the target that the thermostat had when this was made."""
-    params = _params_of(Thermostat, "bang_bang", env, params)
-    return Policy(_bang_bang, params.target, name="bang_bang")
-
-
-def _optimal(layers: Any, observation: jax.Array, key: jax.Array) -> jax.Array:
-    return optimal_action(layers, observation[..., :-2])
-
-
-def _bang_bang(target: Any, observation: jax.Array, key: jax.Array) -> jax.Array:
-    return (observation[..., 0] < target).astype(jnp.int32)
-
-
-def _params_of(kind: type, agent: str, env: Any, params: Any) -> Any:
-    env, params = resolve(env, params)
-    if not isinstance(env, kind):
-        raise InputError(f"The {agent} agent is for {kind.__name__}-v0, not {env_name(env)}.")
-    return params
+from jaxrobust.policies.olfactory.casting import cast_and_surge as cast_and_surge
+from jaxrobust.policies.olfactory.information import infotaxis as infotaxis
+from jaxrobust.policies.olfactory.information import space_aware_infotaxis as space_aware_infotaxis
+from jaxrobust.policies.olfactory.point_based_agent import load_point_based as load_point_based
+from jaxrobust.policies.olfactory.shortest_path import most_likely_state as most_likely_state
+from jaxrobust.policies.olfactory.shortest_path import qmdp as qmdp
+from jaxrobust.policies.olfactory.shortest_path import thompson as thompson
+from jaxrobust.policies.reference import bang_bang as bang_bang
+from jaxrobust.policies.reference import optimal as optimal
+from jaxrobust.training.perseus import point_based as point_based

@@ -47,8 +47,8 @@ def compilations():
 
 @pytest.fixture
 def laid_out(monkeypatch):
-    """A function that makes every later job take the given `Shape`."""
-    return lambda shape: monkeypatch.setattr("jaxrobust.engine.compiled.choose_shape", lambda *_: shape)
+    """A function that makes every later job take the given `Tiling`."""
+    return lambda shape: monkeypatch.setattr("jaxrobust.engine.compiled.choose_tiling", lambda *_: shape)
 
 
 @functools.cache

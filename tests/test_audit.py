@@ -6,7 +6,7 @@ from formulas import Formula, FormulaParams, echo
 
 import jaxrobust as jxr
 
-BUILT_IN = {name for name in jxr.disturbances.__all__ if getattr(getattr(jxr, name), "hooks", list)()}
+BUILT_IN = {name for name in jxr.__all__ if getattr(vars(jxr.disturbances).get(name), "hooks", list)()}
 
 
 def accounted_for(result):

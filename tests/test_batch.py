@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 
 import jaxrobust as jxr
+from jaxrobust.core.folders import OutputFolder
 from jaxrobust.engine import runner
-from jaxrobust.engine.shape import choose_shape
+from jaxrobust.engine.parts import Parts
+from jaxrobust.engine.tiling import choose_tiling
 from jaxrobust.results import files, summary
-from jaxrobust.studies.parts import Parts
 
 NOISE = jxr.sweep(jxr.ObservationNoise, std=[0.1, 0.2])
 
@@ -52,8 +53,8 @@ def test_an_interrupted_study_goes_on_with_other_cores(tmp_path, monkeypatch):
         jxr.load(tmp_path)
     with pytest.raises(jxr.InputError, match="unfinished"):
         study().save(tmp_path)
-    seats = runner._seats()[:1] * 5
-    monkeypatch.setattr(runner, "_seats", lambda: seats)
+    threads = runner._threads()[:1] * 5
+    monkeypatch.setattr(runner, "_threads", lambda: threads)
     assert_same(study(out=tmp_path), study())
     assert len(set(map(str, written))) == len(written) > 2
     assert not (tmp_path / "unfinished").exists()
@@ -65,7 +66,7 @@ def test_an_interrupted_study_goes_on_with_other_cores(tmp_path, monkeypatch):
 def test_the_recorded_tile_shape_is_used_again(tmp_path, monkeypatch):
     interrupt(monkeypatch, tmp_path)
     [width, *_] = json.loads((tmp_path / files.JOURNAL).read_text())["jobs"][0]["layout"]
-    monkeypatch.setattr("jaxrobust.engine.shape._CPU_LANES", width // 2)
+    monkeypatch.setattr("jaxrobust.engine.tiling._CPU_LANES", width // 2)
     assert study(out=tmp_path).settings["lanes"] == [width]
 
 
@@ -97,10 +98,10 @@ def test_another_study_is_refused_and_changes_nothing(tmp_path, monkeypatch, fin
 
 
 def test_a_second_job_and_foreign_files_are_refused(tmp_path):
-    with files.locked(tmp_path), pytest.raises(jxr.InputError, match="Another job"):
+    with OutputFolder(tmp_path).lock(), pytest.raises(jxr.InputError, match="Another job"):
         study(out=tmp_path)
     (tmp_path / "summary.csv").write_text("mine")
-    with pytest.raises(jxr.InputError, match="not part of a result"):
+    with pytest.raises(jxr.InputError, match="csv from other work"):
         study(out=tmp_path)
 
 
@@ -157,18 +158,18 @@ def test_sizes_past_the_limits_are_refused_with_an_estimate(tmp_path):
 
 
 def test_tiles_adapt_to_the_devices_memory():
-    from jaxrobust.draws import seed_key
-    from jaxrobust.studies.cases import Cases
-    from jaxrobust.studies.groups import World
-    from jaxrobust.studies.plan import Plan
-    from jaxrobust.studies.setup import Setup
+    from jaxrobust.core.draws import seed_key
+    from jaxrobust.engine.cases import Cases
+    from jaxrobust.engine.setup import Setup
+    from jaxrobust.studies.machinery.groups import Variant
+    from jaxrobust.studies.machinery.plan import Plan
 
     def width(hidden, gigabytes):
         policy = jxr.Policy(lambda w, x, key: (jnp.tanh(x * w).sum() > 0).astype(int), np.ones(hidden))
-        world = World(Setup.of("Thermostat-v0", None, seed_key(0)), Cases.of(1))
+        world = Variant(Setup.of("Thermostat-v0", None, seed_key(0)), Cases.of(1))
         [job] = Plan([world], policy, None, False).jobs
         device = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": gigabytes << 30})
-        return choose_shape(job.program, 1, 10**8, 150, device, None).width
+        return choose_tiling(job.program, 1, 10**8, 150, device, None).width
 
     assert width(100_000, 64) == 8 * width(100_000, 8)
     assert width(100_000, 8) * 100_000 * 4 < 8 << 30

@@ -13,7 +13,7 @@ import pytest
 
 import jaxrobust as jxr
 from jaxrobust import cli
-from jaxrobust.cli import audit, eval_robustness, outputs, run
+from jaxrobust.cli import audit, console, eval_robustness, outputs, run
 
 ENVS = Path(__file__).parents[1] / "envs"
 COMMAND = [sys.executable, "-m", "jaxrobust"]
@@ -215,7 +215,7 @@ def test_the_cache_is_bounded_and_outlives_a_full_disk(tmp_path, monkeypatch):
     (cache / "half-cache").touch()
     (cache / "old-atime").write_bytes(bytes(8))
     with (cache / "old-cache").open("wb") as file:
-        file.truncate(cli.CACHE_BYTES)
+        file.truncate(console.CACHE_BYTES)
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")  # Which has no ± for the table, and must do too.
     done = subprocess.run([*COMMAND, "run", "study.yaml"], check=True, capture_output=True, text=True)
     kept = {path.name.partition("-")[0] for path in cache.glob("*-cache")}

@@ -10,11 +10,11 @@ import pytest
 
 import jaxrobust as jxr
 from jaxrobust.cli.entries import Entry
+from jaxrobust.cli.execution import Execution
 from jaxrobust.cli.expressions import Expression
 from jaxrobust.cli.requirements import Requirement
 from jaxrobust.cli.study_file import StudyFile
 from jaxrobust.results import Result
-from jaxrobust.studies.plan import only_checking
 
 BASE = "env: Thermostat-v0\npolicy: bang_bang\n"
 OWN = """
@@ -76,7 +76,7 @@ metrics:
   top: {Max: "observation[0]"}
   hot: {Violations: {constraint: info.reference_error <= 0}}
 """)
-    episode = study.run(study.arguments()).episodes.iloc[0]
+    episode = study.function(**study.arguments()).episodes.iloc[0]
     assert episode["success"] and episode["hot"] == 3 and episode["top"] == pytest.approx(1 - np.exp(-2))
 
 
@@ -135,9 +135,10 @@ def test_studies_share_what_they_open_alike(read):
 
 
 def test_an_unknown_reference_is_refused_before_its_source_runs(read):
-    text = "env: Thermostat-v0\npolicies: {ppo: a.zip, sac: b.zip}\n"
+    text = "env: Thermostat-v0\npolicies: {ppo: bang_bang, sac: bang_bang}\n"
+    text += "studies: {a: {}, b: {study: compare, result: a, reference: pop}}"
     with pytest.raises(jxr.InputError, match=r"line 3: .*Did you mean 'ppo'"):
-        read(text + "studies: {a: {}, b: {study: compare, result: a, reference: pop}}")
+        Execution(StudyFile("s", "", read(text)))
 
 
 def test_a_scenario_inline_in_a_file_or_in_the_store(read, tmp_path):
@@ -209,8 +210,7 @@ def test_a_file_from_windows_reads_the_same(read):
 )
 def test_mistakes_are_placed(read, lines, line, message):
     with pytest.raises(jxr.InputError, match=rf"s\.yaml, line {line}: .*{re.escape(message)}"):
-        for study in read(BASE + lines):
-            study.check(study.arguments())
+        Execution(StudyFile("s", "", read(BASE + lines)))
 
 
 @pytest.mark.slow
@@ -228,9 +228,8 @@ def test_mistakes_are_placed(read, lines, line, message):
 def test_the_columns_known_beforehand_are_those_of_the_result(read, tmp_path, text):
     (tmp_path / "own.py").write_text("def left(observation):\n    return 0")
     [study] = read(text, "horizon=3")
-    with only_checking() as blanks:
-        study.run(study.arguments())
-    assert blanks[0]().summary.dtypes.equals(study.run(study.arguments()).summary.dtypes)
+    prepared = study.function.prepare(**study.arguments())
+    assert prepared.blank().summary.dtypes.equals(prepared.run().summary.dtypes)
 
 
 def test_too_many_studies_are_refused(read):

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import jaxrobust as jxr
-from jaxrobust.studies.compare import improvement_probability, paired_difference, performance_profiles
+from jaxrobust.results.pairs import improvement_probability, paired_difference, performance_profiles
 
 NOISE = jxr.sweep(jxr.ObservationNoise, std=[0.1, 0.3])
 

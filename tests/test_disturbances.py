@@ -66,7 +66,7 @@ class Sniffer(Clock):
 
 
 def test_the_contract_covers_every_built_in():
-    kinds = {name: getattr(jxr.disturbances, name) for name in jxr.disturbances.__all__}
+    kinds = vars(jxr.disturbances)
     kinds = {name: kind for name, kind in kinds.items() if isinstance(kind, type) and hasattr(kind, "hooks")}
     assert {n for n, kind in kinds.items() if kind.hooks()} == set(CONTRACT)
 

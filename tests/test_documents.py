@@ -6,8 +6,8 @@ import sys
 import pytest
 import yaml
 
-from jaxrobust.documents import MAX_BYTES, parse_document, parse_yaml, read_yaml, to_yaml
-from jaxrobust.errors import InputError
+from jaxrobust.core.documents import MAX_BYTES, parse_document, parse_yaml, read_yaml, to_yaml
+from jaxrobust.core.errors import InputError
 
 UNIFORM = "${uniform: -9.8, -8.8}"
 
@@ -150,7 +150,7 @@ def test_written_text_reads_back():
 
 def test_import_is_light_and_leaves_pyyaml_alone():
     script = (
-        "import sys, yaml, jaxrobust.documents\n"
+        "import sys, yaml, jaxrobust.core.documents\n"
         "assert 'jax' not in sys.modules\n"
         "assert yaml.safe_load('[1e-3, no]') == ['1e-3', False]\n"
         "assert yaml.safe_dump(['1e-3']) == '- 1e-3\\n'"

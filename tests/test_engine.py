@@ -15,7 +15,7 @@ import pytest
 from toys import Clock, DictClock, earn_one, echo, rest
 
 import jaxrobust as jxr
-from jaxrobust.draws import Draws, root_of
+from jaxrobust.core.draws import Draws, root_of
 from jaxrobust.engine import runner
 
 
@@ -320,7 +320,7 @@ def test_wrappers_are_not_bypassed():
 
 def test_ctrl_c_stops_long_work_and_a_bar_shows(monkeypatch, capsys):
     jxr.evaluate(Clock(), echo, episodes=64)
-    monkeypatch.setattr("jaxrobust.progress._QUIET_SECONDS", 0)
+    monkeypatch.setattr("jaxrobust.core.progress._QUIET_SECONDS", 0)
     threads = threading.active_count()
     timer = threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT))
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)

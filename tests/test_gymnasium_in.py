@@ -286,7 +286,7 @@ class Speaks(Walk):
         (walk, {"disturbance": jxr.ParameterChange(unread=2)}, "never reads the parameter 'unread'"),
         (walk, {"disturbance": jxr.ParameterChange(steps=2)}, "Unknown parameter 'steps'"),
         (walk, {"disturbance": jxr.StatePush(position=1)}, "StatePush acts on the state"),
-        (walk, {"starts": {"position": [1.0]}}, "start states cannot be set"),
+        (walk, {"starts": {"position": [1.0]}}, "Start states cannot be set"),
         (walk, {"success": lambda step: step.state.position > 0}, "shows no state such as 'position'"),
         (Walk, {}, "give horizon="),
         (Speaks, {}, "Text space"),

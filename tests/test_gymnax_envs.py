@@ -7,10 +7,10 @@ from gymnax.wrappers.compat import LegacyStepAPIWrapper
 from gymnax.wrappers.purerl import FlattenObservationWrapper, GymnaxWrapper, LogWrapper, StickyActionWrapper
 
 import jaxrobust as jxr
-from jaxrobust.draws import Draws, root_of
-from jaxrobust.engine.shape import Shape
+from jaxrobust.core.draws import Draws, root_of
+from jaxrobust.engine.tiling import Tiling
+from jaxrobust.envs.built_in import BUILT_IN
 from jaxrobust.envs.registry import resolve
-from jaxrobust.registration import BUILT_IN
 
 EPISODES, HORIZON = 3, 25
 IDS = [name for name in gymnax.registered_envs if name not in BUILT_IN and name != "MNISTBandit-bsuite"]
@@ -52,7 +52,7 @@ def plain_loop(env, params, policy):
 @pytest.mark.slow
 @pytest.mark.parametrize("env_id", IDS)
 def test_every_environment_agrees_with_a_plain_loop(env_id, laid_out):
-    laid_out(Shape(128, 128))  # Wide enough to be vectorised.
+    laid_out(Tiling(128, 128))  # Wide enough to be vectorised.
     env, params = jxr.make(env_id)
     policy = jxr.Policy(lambda _, observation, key: env.action_space(params).sample(key))
     episodes = jxr.evaluate(env, policy, episodes=EPISODES, horizon=HORIZON).episodes
@@ -116,5 +116,5 @@ def test_what_a_wrapper_cannot_do_is_refused():
     env, _ = jxr.make("Thermostat-v0")
     with pytest.raises(jxr.InputError, match="six values, not 5"):
         jxr.evaluate(LegacyStepAPIWrapper(env), lambda _: 1)
-    with pytest.raises(jxr.InputError, match="through a wrapper"):
+    with pytest.raises(jxr.InputError, match="inside a wrapper"):
         jxr.evaluate(Shifted(env), lambda _: jnp.int32(1), starts={"temperature": [0.5]})

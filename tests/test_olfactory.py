@@ -8,8 +8,8 @@ import pytest
 from scipy.interpolate import RegularGridInterpolator
 
 import jaxrobust as jxr
+from jaxrobust.core.errors import InputError
 from jaxrobust.envs.olfactory import Olfactory, turbulent_plume, windy_plume
-from jaxrobust.errors import InputError
 
 DATA = Path(__file__).parent / "data"
 PLUME = np.load(DATA / "olfactory-plume.npz")["frames"]

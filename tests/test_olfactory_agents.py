@@ -9,8 +9,9 @@ from scipy.special import entr
 
 import jaxrobust as jxr
 from jaxrobust import agents
+from jaxrobust.core.errors import InputError
+from jaxrobust.engine.cpu.one_kernel import with_kernels
 from jaxrobust.envs.olfactory import Olfactory
-from jaxrobust.errors import InputError
 from jaxrobust.policies.olfactory import point_based_agent
 from jaxrobust.policies.policy import Percept
 
@@ -211,7 +212,8 @@ def test_the_point_based_agent_runs_on_many_lanes(trained):
 def test_every_belief_agent_steps_as_one_kernel(trained):
     env, point_based = trained
     for agent in [point_based, *(getattr(agents, name)(env) for name in BELIEF_AGENTS)]:
-        assert "xla_cpu_small_call" in act.lower(agent, agent.start(KEY), 0, 0, 0).as_text()
+        lowered = jax.jit(with_kernels(act.__wrapped__)).lower(agent, agent.start(KEY), 0, 0, 0)
+        assert "xla_cpu_small_call" in lowered.as_text()
 
 
 def test_an_agent_can_be_a_constant_of_a_compiled_rollout():

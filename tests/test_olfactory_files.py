@@ -5,8 +5,8 @@ import h5py
 import numpy as np
 import pytest
 
+from jaxrobust.core.errors import InputError
 from jaxrobust.envs.olfactory import Olfactory, readings
-from jaxrobust.errors import InputError
 
 # Twelve frames, so that alphabetical and numeric order differ.
 LAYERS = np.random.default_rng(0).random((2, 12, 5, 7)) > 0.5

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxrobust.one_kernel import as_one_kernel
+from jaxrobust.engine.cpu.one_kernel import as_one_kernel
 
 LONG = np.linspace(0.1, 2, 2**19, dtype=np.float32)  # XLA shares work on so many among threads.
 

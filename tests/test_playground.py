@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxrobust as jxr
-from jaxrobust.draws import Draws, root_of
+from jaxrobust.core.draws import Draws, root_of
 
 pytestmark = pytest.mark.slow
 STEPS = 30

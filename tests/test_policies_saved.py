@@ -13,7 +13,7 @@ from gymnax.wrappers import FlattenObservationWrapper
 from jax import lax
 
 import jaxrobust as jxr
-from jaxrobust.policies.saved import graph, operations
+from jaxrobust.policies.formats.saved import graph, operations
 
 ROOT = Path(__file__).parents[1]
 OBSERVATIONS = np.random.default_rng(0).normal(size=(64, 4)).astype(np.float32) / 4
@@ -181,7 +181,7 @@ def test_saving_destroys_nothing_unasked(tmp_path):
     assert jxr.load_policy(tmp_path / "policy.json")([0, 0, 1, 0]) == 0
     assert sorted(file.name for file in tmp_path.iterdir()) == ["notes.txt", "policy.json", "weights"]
     (tmp_path / "policy.json").unlink()
-    with pytest.raises(jxr.InputError, match="not part of a saved policy"):
+    with pytest.raises(jxr.InputError, match="from other work"):
         jxr.save_policy(linear(), tmp_path, "CartPole-v1", overwrite=True)
 
 

@@ -15,9 +15,9 @@ from strategies import damaged, seeded
 from toys import Clock
 
 import jaxrobust as jxr
-from jaxrobust.documents import parse_yaml, to_yaml
-from jaxrobust.draws import Draws, root_of
-from jaxrobust.engine.shape import Shape
+from jaxrobust.core.documents import parse_yaml, to_yaml
+from jaxrobust.core.draws import Draws, root_of
+from jaxrobust.engine.tiling import Tiling
 
 AGENT = Path(__file__).parents[1] / "envs/cartpole/ppo.zip"
 
@@ -42,7 +42,7 @@ def draws_of(seed, episodes, steps):
     ends_at=st.integers(1, 35),
     faults=st.lists(st.tuples(st.integers(0, 4), st.sampled_from([0, 0.5, 2])), min_size=1, max_size=4),
     start=st.integers(0, 29),
-    shape=st.sampled_from([Shape(16, 64), Shape(128, 256, together=2), Shape(12, 24, True, together=3)]),
+    shape=st.sampled_from([Tiling(16, 64), Tiling(128, 256, together=2), Tiling(12, 24, True, together=3)]),
 )
 def test_the_engine_matches_a_plain_loop(laid_out, seed, episodes, horizon, ends_at, faults, start, shape):
     laid_out(shape)

@@ -16,9 +16,9 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from jaxrobust import load_policy, make
-from jaxrobust.errors import InputError
-from jaxrobust.policies.sb3 import archive
-from jaxrobust.policies.sb3.pickles import to_array, unpickle
+from jaxrobust.core.errors import InputError
+from jaxrobust.policies.formats.sb3 import archive
+from jaxrobust.policies.formats.sb3.pickles import to_array, unpickle
 
 AGENTS = [
     "a2c-Pendulum-v1",

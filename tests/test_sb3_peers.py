@@ -12,8 +12,8 @@ from scipy.stats import ks_2samp
 
 import jaxrobust as jxr
 from jaxrobust import load_policy
-from jaxrobust.errors import InputError
-from jaxrobust.policies.sb3.network import ACTIVATIONS
+from jaxrobust.core.errors import InputError
+from jaxrobust.policies.formats.sb3.network import ACTIVATIONS
 
 sb3 = pytest.importorskip("stable_baselines3")
 contrib = pytest.importorskip("sb3_contrib")

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from jaxrobust.errors import InputError
+from jaxrobust.core.errors import InputError
 from jaxrobust.scenarios import Run, Scenario, Store, init
 
 TEXT = "gravity: ${uniform: -9.8, -8.8}  # Earth\nrobot: {mass: 2}\n"

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrobust.errors import InputError
+from jaxrobust.core.errors import InputError
 from jaxrobust.scenarios import Scenario
 
 KEY = jax.random.key(3)

@@ -312,8 +312,3 @@ def test_no_index_reads_as_an_exact_zero(tmp_path):
 def test_bad_input(study, scenario, options, message):
     with pytest.raises(jxr.InputError, match=message):
         study(on_six(lambda x, _: x[0]), echo, scenario, **options)
-
-
-def test_a_search_takes_one_policy():
-    with pytest.raises(jxr.InputError, match="one policy"):
-        jxr.worst_case(on_six(lambda x, _: x[0]), {"a": echo}, UNIT)

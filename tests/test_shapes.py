@@ -10,16 +10,16 @@ import pytest
 from toys import Clock, echo
 
 import jaxrobust as jxr
-from jaxrobust.engine.shape import Shape, choose_shape
+from jaxrobust.engine.tiling import Tiling, choose_tiling
 
 SHAPES = {
-    "one lane": Shape(1, 8),
-    "lockstep": Shape(4, 8, lockstep=True),
-    "vectorised": Shape(128, 256),
-    "accelerator": Shape(64, 256, stride=8, cpu=False),
-    "shared draws": Shape(96, 192, together=3),
-    "shared draws in lockstep": Shape(8, 16, lockstep=True, together=2),
-    "shared draws on an accelerator": Shape(32, 64, stride=8, cpu=False, together=4),
+    "one lane": Tiling(1, 8),
+    "lockstep": Tiling(4, 8, lockstep=True),
+    "vectorised": Tiling(128, 256),
+    "accelerator": Tiling(64, 256, stride=8, cpu=False),
+    "shared draws": Tiling(96, 192, together=3),
+    "shared draws in lockstep": Tiling(8, 16, lockstep=True, together=2),
+    "shared draws on an accelerator": Tiling(32, 64, stride=8, cpu=False, together=4),
 }
 SHARING = [name for name, shape in SHAPES.items() if shape.together > 1]
 FAULTS = jxr.chain(jxr.sweep(jxr.ObservationNoise, std=[0.1, 0.2, 0.4, 0.8]), jxr.ActionDelay(0, jitter=1))
@@ -69,7 +69,7 @@ def test_an_invalid_episode_leaves_those_that_share_its_draws_alone(laid_out):
             )
 
     usual = run()
-    laid_out(Shape(12, 24, lockstep=True, together=3))
+    laid_out(Tiling(12, 24, lockstep=True, together=3))
     pd.testing.assert_frame_equal(run().episodes, usual.episodes, atol=1e-5)
     assert usual.summary.invalid[1] > 20 > usual.summary.invalid[2] == 0
 
@@ -77,7 +77,7 @@ def test_an_invalid_episode_leaves_those_that_share_its_draws_alone(laid_out):
 def shape_of(env, policy, conditions=16, episodes=2048, platform="cpu"):
     job = jxr.evaluate(env, policy, jxr.ObservationNoise(0.1), episodes=1, horizon=2).origin.entries[0]["job"]
     device = SimpleNamespace(platform=platform, memory_stats=dict)
-    return choose_shape(job.program, conditions, episodes, 200, device, None)
+    return choose_tiling(job.program, conditions, episodes, 200, device, None)
 
 
 def test_conditions_wait_for_each_other_only_where_it_pays():

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from jaxrobust.core.outcomes import Design
 from jaxrobust.results import statistics
-from jaxrobust.results.statistics import Design
 
 RNG = np.random.default_rng(0)
 

@@ -16,8 +16,9 @@ from strategies import damaged, seeded
 
 import jaxrobust as jxr
 from jaxrobust.cli.entries import Entry
+from jaxrobust.cli.execution import Execution
 from jaxrobust.cli.study_file import StudyFile
-from jaxrobust.documents import parse_yaml, to_yaml
+from jaxrobust.core.documents import parse_yaml, to_yaml
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
@@ -113,10 +114,9 @@ def override_of(keys, value):
 def checked(content, *overrides):
     """The studies of a file, after all that `jaxrobust run --check` does."""
     Path("s.yaml").write_bytes(content)
-    studies = StudyFile.of(Entry.read(Path("s.yaml")), "s", overrides).studies
-    for study in studies:
-        study.check(study.arguments())
-    return studies
+    file = StudyFile.of(Entry.read(Path("s.yaml")), "s", overrides)
+    Execution(file)
+    return file.studies
 
 
 def is_read_or_refused(content, *overrides):

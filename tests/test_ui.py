@@ -10,7 +10,7 @@ from scipy import stats
 
 import jaxrobust as jxr
 from jaxrobust.cli import main
-from jaxrobust.errors import InputError
+from jaxrobust.core.errors import InputError
 from jaxrobust.scenarios import Store
 from jaxrobust.ui import content
 

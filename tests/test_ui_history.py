@@ -9,9 +9,9 @@ import pytest
 
 import jaxrobust as jxr
 from jaxrobust.cli import main
-from jaxrobust.errors import InputError
+from jaxrobust.core.errors import InputError
 from jaxrobust.scenarios import Scenario, Store
-from jaxrobust.studies import history
+from jaxrobust.studies.machinery import history
 
 WORLD = "gravity: ${uniform: 8, 12}\nnotes:\n  surface: ${categorical: [wood, ice]}\n"
 

@@ -15,7 +15,7 @@ import pytest
 
 import jaxrobust as jxr
 from jaxrobust.scenarios import Store
-from jaxrobust.studies import history
+from jaxrobust.studies.machinery import history
 
 pytestmark = [
     pytest.mark.slow,

@@ -7,9 +7,9 @@ import pytest
 from jax.extend.random import threefry_2x32
 from scipy import special, stats
 
-from jaxrobust.draws import Draws, root_of, threefry
-from jaxrobust.engine.scalarize import scalarized
-from jaxrobust.engine.tracing import trace
+from jaxrobust.core.draws import Draws, root_of, threefry
+from jaxrobust.core.tracing import trace
+from jaxrobust.engine.cpu.scalarize import scalarized
 
 RNG = np.random.default_rng(0)
 

@@ -3,45 +3,20 @@
 A subcommand imports JAX only once its arguments are parsed, so that `--help` is quick.
 """
 
-import argparse
 import contextlib
-import gc
-import importlib
 import io
 import os
 import signal
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
 
-import jaxrobust
-from jaxrobust.errors import InputError, unknown
+from jaxrobust.cli import audit, eval_robustness, run, ui
+from jaxrobust.cli.console import BAD_INPUT, COMMANDS, PIPE_CLOSED, interrupt, say
+from jaxrobust.core.errors import InputError, unknown
+from jaxrobust.core.version import __version__
 
-COMMANDS = {
-    "audit": "Find where a policy breaks, under every disturbance that fits, and rank the weak points.",
-    "eval_robustness": "Sweep a disturber over a saved policy, as in Stable Learning Control.",
-    "run": "Run a study file, or a built-in study, and save its tables, figures and report.",
-    "ui": "Open a local page for the stored scenarios and runs.",
-}
-UNMET, BAD_INPUT, _PIPE_CLOSED = 1, 2, 141  # Exit statuses.
-CACHE_BYTES = 100_000_000  # About 1,500 programs. JAX looks at every one whenever it adds another.
-
-
-class Parser(argparse.ArgumentParser):
-    """The parser of one subcommand. Its complaints are one line, like every other error."""
-
-    def __init__(self, command: str, epilog: str | None = None) -> None:
-        super().__init__(
-            prog=f"jaxrobust {command}",
-            description=COMMANDS[command],
-            epilog=epilog,
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-            allow_abbrev=False,
-        )
-
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message[:1].upper()}{message[1:]}. See `{self.prog} --help`.")
+_MODULES = {"audit": audit, "eval_robustness": eval_robustness, "run": run, "ui": ui}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -59,53 +34,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return BAD_INPUT
     except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _PIPE_CLOSED
-    except KeyboardInterrupt as interrupt:
-        say("Stopped." + " The same command continues from what was saved." * (argv[0] == "run"))
-        return 128 + (interrupt.args[0] if interrupt.args else signal.SIGINT)
-
-
-def say(message: str) -> None:
-    """Everything but a command's answer goes to standard error."""
-    print(message, file=sys.stderr, flush=True)
-
-
-def start_jax() -> None:
-    """Load the library, keep compilations between runs, and join the other tasks of a SLURM step.
-
-    Call it before any JAX work, and before users' code is imported.
-    """
-    # Modules hold no garbage, yet searching them for it, as they load and again at exit, takes a second.
-    gc.disable()
-    try:
-        from jaxrobust.engine import cluster
-
-        _keep_compilations()
-        cluster.join_slurm()
-        signal.signal(signal.SIGTERM, _interrupt)  # `jax.distributed` takes this signal for itself.
-        importlib.import_module("jaxrobust.studies.evaluate")
-        gc.freeze()
-    finally:
-        gc.enable()
-
-
-def _keep_compilations() -> None:
-    """JAX's own environment variables take precedence."""
-    import jax
-    import platformdirs
-
-    settings: dict[str, Any] = {"jax_persistent_cache_min_compile_time_secs": 0.05}  # Most take under 1 s.
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = platformdirs.user_cache_path("jaxrobust")
-        settings |= {"jax_compilation_cache_dir": str(folder), "jax_compilation_cache_max_size": CACHE_BYTES}
-        # A full disk leaves an entry without its time of use, after which JAX 0.10 can add no other.
-        with contextlib.suppress(OSError):
-            for entry in folder.glob("*-cache"):
-                if not entry.with_name(f"{entry.name.removesuffix('cache')}atime").exists():
-                    entry.unlink()
-    for name, value in settings.items():
-        if name.upper() not in os.environ:
-            jax.config.update(name, value)
+        return PIPE_CLOSED
+    except KeyboardInterrupt as stop:
+        say("Stopped." + " The same command continues from what was saved." * (argv[0] in ("run", "audit")))
+        return 128 + (stop.args[0] if stop.args else signal.SIGINT)
 
 
 def _dispatch(argv: list[str]) -> int:
@@ -115,22 +47,18 @@ def _dispatch(argv: list[str]) -> int:
             print(f"usage: jaxrobust COMMAND ... (COMMAND --help says more)\n\n{commands}")
             print("\nTo begin: jaxrobust run thermostat")
         case ["--version"]:
-            print(f"jaxrobust {jaxrobust.__version__}")
+            print(f"jaxrobust {__version__}")
         case [name, *rest] if name in COMMANDS:
-            return importlib.import_module(f"jaxrobust.cli.{name}").main(rest)
+            return _MODULES[name].main(rest)
         case _:
             raise unknown("command", argv[0], COMMANDS)
     return 0
 
 
-def _interrupt(number: int, frame: Any) -> NoReturn:
-    raise KeyboardInterrupt(number)
-
-
 @contextlib.contextmanager
 def _sigterm_interrupts() -> Iterator[None]:
     """A scheduler's SIGTERM unwinds as Ctrl-C does, so that no file is left half written."""
-    earlier = signal.signal(signal.SIGTERM, _interrupt)
+    earlier = signal.signal(signal.SIGTERM, interrupt)
     try:
         yield
     finally:

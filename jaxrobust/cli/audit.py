@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from jaxrobust.cli import Parser, start_jax
 from jaxrobust.cli.code import is_reference
+from jaxrobust.cli.console import Parser, start_jax
 from jaxrobust.cli.entries import Entry
 from jaxrobust.cli.run import add_study_options
-from jaxrobust.documents import parse_yaml
-from jaxrobust.errors import InputError
-from jaxrobust.paths import expanded
+from jaxrobust.core.documents import parse_yaml
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.paths import expanded
 
 _EPILOG = """\
 examples:

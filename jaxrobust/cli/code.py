@@ -11,8 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jaxrobust.errors import InputError, blaming, unknown
-from jaxrobust.paths import expanded
+from jaxrobust.core.errors import InputError, blaming, unknown
+from jaxrobust.core.paths import expanded
 
 _REFERENCE = re.compile(r"(.+\.py|[^\W\d]\w*(?:\.\w+)*):([^\W\d]\w*)")
 
@@ -55,6 +55,11 @@ def call(function: Callable[..., Any], arguments: Mapping[str, Any], **offered: 
             raise InputError(f"{name} needs the argument {key!r}.")
     with blaming(name):
         return function(**{key: value for key, value in offered.items() if key in parameters}, **arguments)
+
+
+def forget_files() -> None:
+    """They may have been edited since an earlier command of this process."""
+    _run_file.cache_clear()
 
 
 @functools.cache

@@ -2,14 +2,13 @@
 
 import contextlib
 import dataclasses
-import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxrobust.documents import MAX_DEPTH, Keys, parse_document, parse_yaml, read_text
-from jaxrobust.errors import InputError, unknown, whole_number
-from jaxrobust.paths import expanded
+from jaxrobust.core.documents import MAX_DEPTH, Keys, parse_document, parse_yaml, read_text
+from jaxrobust.core.errors import InputError, unknown, whole_number
+from jaxrobust.core.paths import expanded
 
 
 class PlacedError(InputError):
@@ -63,7 +62,7 @@ class Entry:
         except PlacedError:
             raise
         except InputError as error:
-            raise self.error(error) from None
+            raise self.error(error) from error
         except OSError as error:
             raise self.error(
                 f"Cannot read {error.filename or 'a file'!s:.100}: {error.strerror or error}."
@@ -71,15 +70,14 @@ class Entry:
 
     @contextlib.contextmanager
     def blamed_by_name(self, *blameless: type[InputError]) -> Iterator[None]:
-        """The library's messages open with the faulty key or quote it, which often tells the line."""
+        """An error that is `about` one of the keys inside this gets that key's line."""
         try:
             yield
         except InputError as error:
             if isinstance(error, (PlacedError, *blameless)):
                 raise
-            names = re.findall(r"^\w+|\w+(?=: )|(?<=')[\w.]+(?=')", str(error).partition(". ")[0])
-            places = {item.place: item for key, item in self.walk() if key in names}
-            raise (places.popitem()[1] if len(places) == 1 else self).error(error) from None
+            places = {item.place: item for key, item in self.walk() if key in error.about}
+            raise (places.popitem()[1] if len(places) == 1 else self).error(error) from error
 
     def mapping(self, what: str, known: Collection[str] | None = None) -> dict[str, "Entry"]:
         if not isinstance(self.value, dict):

@@ -10,24 +10,28 @@ from typing import Any
 import jax
 import matplotlib
 
-from jaxrobust.cli import UNMET, outputs, say
+from jaxrobust.cli import outputs
+from jaxrobust.cli.code import forget_files
+from jaxrobust.cli.console import UNMET, say
 from jaxrobust.cli.entries import Entry
-from jaxrobust.cli.study_file import Study, StudyFile
+from jaxrobust.cli.study_file import StudyEntry, StudyFile
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.folders import FolderTakenError
 from jaxrobust.engine import cluster
-from jaxrobust.errors import InputError
-from jaxrobust.results.files import FolderTakenError
 from jaxrobust.results.report import Verdict, write_report
-from jaxrobust.results.result import Report
+from jaxrobust.results.result import BaseResult
+from jaxrobust.studies.machinery.contract import Study
 
 
 def execute(root: Entry, name: str, options: argparse.Namespace) -> int:
     """Run the study file `root`, with the options of `add_study_options`. Returns the exit status."""
     matplotlib.use("Agg")
+    forget_files()
     file, answer = StudyFile.of(root, name, options.overrides), sys.stdout
     if jax.process_count() > 1 and not (options.out or options.check):
         raise InputError("Several processes need a folder that they share. Give it with --out.")
     with contextlib.redirect_stdout(sys.stderr):  # What users' code prints must not spoil the answer.
-        execution = _Execution(file, None if options.json else answer)
+        execution = Execution(file, None if options.json else answer)
         if options.check:
             names = [study.name or name for study in file.studies]
             data, text = {"valid": True, "studies": names}, f"Valid: {'; '.join(names)}."
@@ -45,20 +49,31 @@ def execute(root: Entry, name: str, options: argparse.Namespace) -> int:
     return 0 if data["met"] else UNMET
 
 
-class _Execution:
-    def __init__(self, file: StudyFile, text_output: Any) -> None:
+class Execution:
+    """Making one checks the whole file, and runs nothing."""
+
+    def __init__(self, file: StudyFile, text_output: Any = None) -> None:
         self._file, self._text_output = file, text_output
         self._requirements = {study.name: study.requirements() for study in file.studies}
+        self._prepared: dict[str, Study[BaseResult]] = {}
         opened: dict[str, Any] = {}
-        self._arguments = {study.name: study.arguments(opened) for study in file.studies}
+        blanks: dict[str, BaseResult] = {}
+        sources = {study.source for study in file.studies}
         for study in file.studies:
-            study.check(self._arguments[study.name])
-        self._results: dict[str, Report] = {}
+            if study.source is not None:
+                blanks[study.name] = study.derived(blanks[study.source])
+            else:
+                self._prepared[study.name] = study.prepared(opened, outputs.RUNS)
+                if self._requirements[study.name] or study.name in sources:
+                    blanks[study.name] = self._prepared[study.name].blank()
+            for requirement in self._requirements[study.name]:
+                requirement.check(blanks[study.name])
+        self._results: dict[str, BaseResult] = {}
         self._verdicts: dict[str, list[Verdict]] = {}
         self._pictures: dict[str, dict[str, bytes]] = {}
 
     def run(self, out: Any, name: str, resume: bool) -> dict[str, Any]:
-        """All processes share the studies that stream. The first does everything else."""
+        """All processes run the studies. The first does everything else."""
         request = {outputs.slug(study.name): study.computation for study in self._file.studies}
         with contextlib.ExitStack() as held:
             with cluster.together():
@@ -68,16 +83,17 @@ class _Execution:
                 self._run(study, out / outputs.slug(study.name))
             return self._conclude(out) if cluster.leads() else {"met": True}
 
-    def _run(self, study: Study, folder: Path) -> None:
-        arguments = self._arguments[study.name]
+    def _run(self, study: StudyEntry, folder: Path) -> None:
         if cluster.leads():
             say(f"Running {study.name or self._file.title}")
-        result = study.run(arguments, out=folder) if study.streams else None
+        if study.source is None:
+            with study.blamed():
+                result = self._prepared[study.name].run(folder)
         with cluster.together():
             if not cluster.leads():
                 return
-            if result is None:
-                result = study.run(arguments, result=self._results.get(study.source or ""))
+            if study.source is not None:
+                result = study.derived(self._results[study.source])
                 result.save(folder)
             self._results[study.name] = result
             verdicts = self._verdicts[study.name] = [r.judge(result) for r in self._requirements[study.name]]

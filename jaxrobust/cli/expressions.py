@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jaxrobust.errors import InputError, unknown
+from jaxrobust.core.errors import InputError, unknown
 
 _MOST_CHARACTERS = 500  # Which also bounds the nesting.
 _SIGNS = str.maketrans({"−": "-", "≤": "<=", "≥": ">=", "\xa0": " ", "\n": " "})
@@ -53,7 +53,7 @@ class Expression:
         try:
             return _value(self._tree, {**_CONSTANTS, **variables}, numpy)
         except InputError as error:
-            raise InputError(f"In {self.text!r}: {error}") from None
+            raise InputError(f"In {self.text!r}: {error}") from error
         except (TypeError, ValueError, ArithmeticError, RecursionError) as error:
             raise InputError(f"{self.text!r} cannot be computed: {str(error).splitlines()[0]}") from None
 

@@ -11,11 +11,13 @@ import jaxrobust as jxr
 from jaxrobust.cli.code import call, is_reference, load_object
 from jaxrobust.cli.entries import Entry
 from jaxrobust.cli.expressions import Expression
+from jaxrobust.core.aliases import Env, Params
+from jaxrobust.core.errors import InputError, blaming, unknown
+from jaxrobust.core.paths import expanded
 from jaxrobust.disturbances.protocol import Disturbance, kind_named
 from jaxrobust.envs.registry import resolve
-from jaxrobust.errors import InputError, blaming, unknown
-from jaxrobust.paths import expanded
-from jaxrobust.policies.policy import AnyPolicy, as_policy
+from jaxrobust.policies.adapt import as_policy
+from jaxrobust.policies.policy import AnyPolicy
 
 _FILE_ARGUMENTS = ("data", "hit_probabilities", "normalization")
 _SWEEPS = {"sweep": jxr.sweep, "grid": jxr.grid}
@@ -29,7 +31,7 @@ def environment(entry: Entry) -> Any:
         if is_reference(name):
             made = load_object(name, entry.folder)
             made = call(made, arguments) if inspect.isroutine(made) or inspect.isclass(made) else made
-            return resolve(made)[0]
+            return resolve(made)[0].env
         path = entry.folder / expanded(name)
         if (path / "METADATA.json").is_file() or path.name.startswith(("Env-", "METADATA")):
             from jaxrobust.envs.olfactory import Olfactory
@@ -39,7 +41,7 @@ def environment(entry: Entry) -> Any:
         return jxr.make(name, **arguments)[0]
 
 
-def parameters(entry: Entry, env: Any) -> Any:
+def parameters(entry: Entry, env: Env) -> Any:
     """The environment's own, with these changes."""
     entry.mapping("params")
     with entry.blamed():
@@ -51,8 +53,8 @@ def trained_on(path: Path, checkpoint: int | None = None) -> tuple[dict[str, Any
     try:
         saved = jxr.saved_environment(path, checkpoint)
     except InputError as error:
-        hint = " The flag for that is --env." if "environment" in str(error).rpartition(": ")[2] else ""
-        raise InputError(f"{error}{hint}") from None
+        hint = " The flag for that is --env." if "env" in error.about else ""
+        raise InputError(f"{error}{hint}") from error
     if is_reference(saved.id):  # Opening somebody's checkpoint must run nothing.
         raise InputError(
             f"{path} names code as its environment, {saved.id}. If you trust it, give it as --env."
@@ -60,7 +62,7 @@ def trained_on(path: Path, checkpoint: int | None = None) -> tuple[dict[str, Any
     return {saved.id: saved.arguments}, saved.params
 
 
-def policy(entry: Entry, env: Any, params: Any = None) -> AnyPolicy:
+def policy(entry: Entry, env: Env, params: Params = None) -> AnyPolicy:
     """A reference agent, a checkpoint, or a user's policy or function."""
     with entry.blamed():
         name, arguments = _call(entry, "A policy (several go under `policies`)")
@@ -71,11 +73,10 @@ def policy(entry: Entry, env: Any, params: Any = None) -> AnyPolicy:
             return _own_policy(load_object(name, entry.folder), arguments, env, params)
         if name.isidentifier() and not (path.exists() or path.with_suffix(".zip").exists()):
             raise unknown("policy", name, [*agents, "a checkpoint's path", "file.py:function"])
-        load = jxr.agents.load_point_based if path.suffix == ".npz" else jxr.load_policy
-        return call(load, arguments, path=path, env=env, params=params)
+        return call(jxr.load_policy, arguments, path=path, env=env, params=params)
 
 
-def policies(entry: Entry, env: Any, params: Any = None) -> dict[str, Any]:
+def policies(entry: Entry, env: Env, params: Params = None) -> dict[str, Any]:
     """Policies by name. A list under a name holds one policy for each training seed."""
     return {
         name: [policy(seed, env, params) for seed in item.listed("policies")]
@@ -101,11 +102,8 @@ def named(entry: Entry, what: str) -> dict[str, Entry]:
 
 
 def reference_agents() -> dict[str, Callable[..., Any]]:
-    functions = inspect.getmembers(jxr.agents, inspect.isfunction)
     return {
-        name: function
-        for name, function in functions
-        if function.__module__.startswith(("jaxrobust.agents", "jaxrobust.policies")) and _takes_env(function)
+        name: each for name, each in inspect.getmembers(jxr.agents, inspect.isfunction) if _takes_env(each)
     }
 
 
@@ -198,7 +196,7 @@ def _call(entry: Entry, what: str) -> tuple[str, dict[str, Any]]:
     }
 
 
-def _own_policy(own: Any, arguments: Mapping[str, Any], env: Any, params: Any) -> AnyPolicy:
+def _own_policy(own: Any, arguments: Mapping[str, Any], env: Env, params: Params) -> AnyPolicy:
     if inspect.isfunction(own) and _takes_env(own):
         made = as_policy(call(own, arguments, env=env, params=params))
         return made.replace(name=own.__name__)

@@ -8,17 +8,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from jaxrobust.cli import say
-from jaxrobust.errors import InputError
+from jaxrobust.cli.console import say
+from jaxrobust.core.folders import FolderTakenError, OutputFolder, numbered, replacing, reporting
 from jaxrobust.results import files
 from jaxrobust.results.report import Verdict, pictures_of, tables_of
-from jaxrobust.results.result import Report
+from jaxrobust.results.result import BaseResult
 
 RUNS = Path("runs")
 RECORD = "jaxrobust-run.json"  # What was asked for, written first.
 REPORT = "report.html"  # Written last, so it marks a finished run.
+_LOCK = ".run.lock"  # A single study has the same folder, and its own lock.
 MOST_CSV_ROWS = 1_000_000  # About what a spreadsheet opens.
 
 
@@ -30,12 +29,18 @@ def claimed(out: Path | None, name: str, request: dict[str, Any], resume: bool =
     `resume`, one in which the same request was left unfinished.
     """
     record = json.dumps(request, indent=2, sort_keys=True)
-    with files.reporting(out or RUNS):
-        folder, lock = _given(out, record, request) if out else _own(slug(name) or "study", record, resume)
-    with lock:
-        with files.reporting(folder), files.replacing(folder / RECORD) as scratch:
+    with contextlib.ExitStack() as held:
+        with reporting(out or RUNS):
+            if out is None:
+                out = _own(slug(name) or "study", record, resume, held)
+            else:
+                held.enter_context(
+                    (folder := OutputFolder(out, "Choose another --out.")).lock(_LOCK, seconds=0)
+                )
+                _given(folder, record, request)
+        with replacing(out / RECORD) as scratch:
             scratch.write_text(record, encoding="utf-8")
-        yield folder
+        yield out
 
 
 def slug(name: str) -> str:
@@ -43,28 +48,27 @@ def slug(name: str) -> str:
     return re.sub(r"[^\w-]+", "-", name).strip("-")[:60]
 
 
-def export(result: Report, folder: Path) -> dict[str, bytes]:
+def export(result: BaseResult, folder: Path) -> dict[str, bytes]:
     """Write the CSV tables and the figures beside a saved result. Returns the figures as PNG."""
     pictures, tables = pictures_of(result), tables_of(result)
-    with files.reporting(folder):
+    with OutputFolder(folder).publishing() as new:
         for name, table in tables.data.items():
             if len(table) > MOST_CSV_ROWS:
                 say(f"The {name} table has more than {MOST_CSV_ROWS:,} rows, so it is saved as Parquet only.")
             elif name != "summary":  # Saving has written that.
-                with files.replacing(folder / f"{name}.csv") as scratch:
-                    files.write_csv(tables[name], scratch)
-        (folder / "figures").mkdir(exist_ok=True)
+                files.write_csv(tables[name], new / f"{name}.csv")
+        (new / "figures").mkdir()
         for name, picture in pictures.items():
-            (folder / "figures" / f"{slug(name)}.png").write_bytes(picture)
+            (new / "figures" / f"{slug(name)}.png").write_bytes(picture)
     return pictures
 
 
-def as_text(name: str, result: Report, verdicts: Sequence[Verdict] = ()) -> str:
+def as_text(name: str, result: BaseResult, verdicts: Sequence[Verdict] = ()) -> str:
     lines = [f"{'met' if v.met else 'NOT MET'}: {v.requirement}. {v.detail}" for v in verdicts]
     return "\n".join([*[f"== {name} =="] * bool(name), repr(result), *lines, ""])
 
 
-def as_data(name: str, result: Report, folder: Path, verdicts: Sequence[Verdict] = ()) -> dict[str, Any]:
+def as_data(name: str, result: BaseResult, folder: Path, verdicts: Sequence[Verdict] = ()) -> dict[str, Any]:
     """A result for `--json`. What is not finite is null."""
     summary = result.summary.reset_index(drop=result.summary.index.names == [None])
     return {
@@ -76,42 +80,25 @@ def as_data(name: str, result: Report, folder: Path, verdicts: Sequence[Verdict]
     }
 
 
-def _given(out: Path, record: str, subfolders: Iterable[str]) -> tuple[Path, Any]:
-    out.mkdir(parents=True, exist_ok=True)
-    if (lock := _lock(out)) is None:
-        raise InputError(f"Another job is writing to {out}. Wait, or choose another --out.")
+def _given(folder: OutputFolder, record: str, subfolders: Iterable[str]) -> None:
+    if (earlier := _record(folder.path)) == record:
+        return
     # A run that failed before its first episode leaves only its record, which is nothing to lose.
     patterns = [REPORT, "figures", "*.csv", files.JOURNAL, f"*/{files.JOURNAL}", *filter(None, subfolders)]
-    taken = [path for pattern in patterns for path in out.glob(pattern)]
-    if (earlier := _record(out)) is not None:
-        taken += out.glob(f"*/{files.MANIFEST}")
-    if taken and earlier != record:
-        lock.lock.release()
-        cause = f"another study, as its {RECORD} shows" if earlier else f"{taken[0].name} from other work"
-        raise InputError(f"{out} holds {cause}. Choose another --out.")
-    return out, lock
+    if earlier and any(any(folder.path.glob(pattern)) for pattern in [*patterns, f"*/{files.MANIFEST}"]):
+        raise folder.taken(f"another study, as its {RECORD} shows")
+    folder.check_room(patterns)
 
 
-def _own(name: str, record: str, resume: bool) -> tuple[Path, Any]:
+def _own(name: str, record: str, resume: bool, held: contextlib.ExitStack) -> Path:
     RUNS.mkdir(exist_ok=True)
-    numbers = itertools.count(2)
-    folder = RUNS / name
-    while True:
-        try:
-            folder.mkdir()
-            usable = True
-        except FileExistsError:
-            usable = resume and _record(folder) == record and not (folder / REPORT).exists()
-        if usable and (lock := _lock(folder)):
-            return folder, lock
-        folder = RUNS / f"{name}-{next(numbers)}"
-
-
-def _lock(folder: Path) -> Any:
-    try:
-        return filelock.FileLock(folder / ".run.lock").acquire(blocking=False)
-    except filelock.Timeout:
-        return None
+    for path in itertools.chain([RUNS / name], numbered(RUNS / name, 2)):
+        unfinished = resume and _record(path) == record and not (path / REPORT).exists()
+        with contextlib.suppress(FileExistsError, FolderTakenError):
+            path.mkdir(exist_ok=unfinished)
+            held.enter_context(OutputFolder(path).lock(_LOCK, seconds=0))
+            break
+    return path
 
 
 def _record(folder: Path) -> str | None:

@@ -7,9 +7,9 @@ import pandas as pd
 
 from jaxrobust.cli.entries import Entry
 from jaxrobust.cli.expressions import Expression
-from jaxrobust.errors import InputError
+from jaxrobust.core.errors import InputError
 from jaxrobust.results.report import Verdict
-from jaxrobust.results.result import Report
+from jaxrobust.results.result import BaseResult
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,15 +36,15 @@ class Requirement:
     def __str__(self) -> str:
         return self.that.text + (f" where {self.where.text}" if self.where else "")
 
-    def check(self, blank: Report) -> None:
+    def check(self, blank: BaseResult) -> None:
         """Refuse a formula that a result with these columns could not answer."""
         with self.entry.blamed():
             for test in filter(None, (self.where, self.that)):
-                _holds(test, blank.summary)
+                _holds(test, _rows(blank))
 
-    def judge(self, result: Report) -> Verdict:
+    def judge(self, result: BaseResult) -> Verdict:
         """What cannot be shown to hold is not met: a NaN, an invalid episode, no row, an unknown column."""
-        rows = result.summary.reset_index(drop=result.summary.index.names == [None])
+        rows = _rows(result)
         try:
             rows = rows[_holds(self.where, rows)] if self.where else rows
             unmet = ~_holds(self.that, rows)
@@ -66,6 +66,10 @@ class Requirement:
             facts.append(f"{row['invalid']:,.0f} episodes are invalid")
         label = ", ".join(str(row[key]) for key in keys if key in row)
         return f"{f'for {label}' if label else f'in row {row.name}'}: {', '.join(facts)}"
+
+
+def _rows(result: BaseResult) -> pd.DataFrame:
+    return result.summary.reset_index(drop=result.summary.index.names == [None])
 
 
 def _holds(test: Expression, rows: pd.DataFrame) -> np.ndarray:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from jaxrobust.cli import Parser, start_jax
+from jaxrobust.cli.console import Parser, start_jax
 from jaxrobust.cli.entries import Entry
-from jaxrobust.errors import unknown
-from jaxrobust.paths import expanded
+from jaxrobust.core.errors import unknown
+from jaxrobust.core.paths import expanded
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.yaml"))}
 

@@ -1,9 +1,11 @@
 """A study file as a list of studies, each of which is one call of the library."""
 
+import contextlib
 import dataclasses
 import inspect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jaxrobust as jxr
@@ -11,26 +13,11 @@ from jaxrobust.cli import loading
 from jaxrobust.cli.entries import Entry, parse_override
 from jaxrobust.cli.outputs import slug
 from jaxrobust.cli.requirements import Requirement
-from jaxrobust.errors import unknown, whole_number
-from jaxrobust.results.files import FolderTakenError
-from jaxrobust.results.result import Report
-from jaxrobust.studies.plan import only_checking
+from jaxrobust.core.errors import unknown, whole_number
+from jaxrobust.core.folders import FolderTakenError
+from jaxrobust.results.result import BaseResult
+from jaxrobust.studies.machinery.contract import Study
 
-# Functions of jaxrobust. The keys of a study are its function's arguments.
-KINDS = (
-    "evaluate",
-    "probe",
-    "all_starts",
-    "n_by_cell",
-    "shape_robustness",
-    "scale_robustness",
-    "compare",
-    "breaking_point",
-    "worst_case",
-    "failure_probability",
-    "sensitivity",
-    "audit",
-)
 MOST_STUDIES = 1000
 
 _IN_TURN: dict[str, Callable[..., Any]] = {  # Each is made for those before it.
@@ -55,18 +42,13 @@ _NOT_ARGUMENTS = ("study", "require", "result")
 
 
 @dataclasses.dataclass(frozen=True)
-class Study:
+class StudyEntry:
     name: str
     entry: Entry  # Its keys, with one environment and one seed.
 
     @property
-    def function(self) -> Callable[..., Report]:
+    def function(self) -> Any:
         return _function(self.entry.value)
-
-    @property
-    def streams(self) -> bool:
-        """Whether it saves its episodes as they finish, and so can resume and span processes."""
-        return "out" in _parameters(self.function)
 
     @property
     def source(self) -> str | None:
@@ -99,29 +81,26 @@ class Study:
             k: _LOADERS[k](item) if k in _LOADERS else item.data for k, item in entries.items()
         }
 
-    def run(self, arguments: dict[str, Any], **offered: Any) -> Report:
-        """Call the function, with those of the `offered` arguments that it takes."""
-        taken = {key: value for key, value in offered.items() if key in _parameters(self.function)}
-        with self.entry.blamed_by_name(FolderTakenError):
-            return self.function(**arguments, **taken)
+    def prepared(self, opened: dict[str, Any], out: Path) -> Study[BaseResult]:
+        """It will run through a folder under `out`, so its limits are those of streaming."""
+        arguments = self.arguments(opened)
+        with self.blamed():
+            return self.function.prepare(**arguments, out=out)
 
-    def check(self, arguments: dict[str, Any]) -> None:
-        """Meet every refusal that comes before the first episode, by calling the function up to there."""
-        requirements = self.requirements()
-        with only_checking() as blanks:
-            if self.source is None:
-                self.run(arguments, out="unused")  # With a folder, the limits are those of streaming.
-        if requirements and self.streams:
-            blank = blanks[0]()
-            for requirement in requirements:
-                requirement.check(blank)
+    def derived(self, source: BaseResult) -> BaseResult:
+        """The result of one that takes another's."""
+        with self.blamed():
+            return self.function(source, **self.arguments())
+
+    def blamed(self) -> contextlib.AbstractContextManager[None]:
+        return self.entry.blamed_by_name(FolderTakenError)
 
 
 @dataclasses.dataclass(frozen=True)
 class StudyFile:
     title: str
     description: str
-    studies: list[Study]
+    studies: list[StudyEntry]
 
     @classmethod
     def of(cls, root: Entry, name: str, overrides: Sequence[str] = ()) -> "StudyFile":
@@ -139,7 +118,7 @@ class StudyFile:
         description = shared.pop("description").text("description") if "description" in shared else ""
         own = shared.pop("studies").mapping("studies") if "studies" in shared else {"": root.holding({})}
         merged = _overridden({key: _merged(shared, entry) for key, entry in own.items()}, for_studies)
-        studies: dict[str, list[Study]] = {}
+        studies: dict[str, list[StudyEntry]] = {}
         room = MOST_STUDIES
         for key, entry in merged.items():
             studies[key] = list(itertools.islice(_expanded(key, _checked(entry), studies), room + 1))
@@ -151,10 +130,15 @@ class StudyFile:
         return cls(title, description, _distinct(list(itertools.chain(*studies.values())), root))
 
 
-def _function(entries: dict[str, Entry]) -> Callable[..., Report]:
+def _function(entries: dict[str, Entry]) -> Any:
+    """Any study of jaxrobust's, or `compare`. The keys of a study are its function's arguments."""
+
+    def is_study(name: Any) -> bool:
+        return name == "compare" or (name in jxr.__all__ and hasattr(getattr(jxr, name), "prepare"))
+
     kind = entries.get("study", Entry("evaluate"))
-    if kind.value not in KINDS:
-        raise kind.error(unknown("study", kind.data, KINDS))
+    if not is_study(kind.value):
+        raise kind.error(unknown("study", kind.data, filter(is_study, jxr.__all__)))
     return getattr(jxr, kind.value)
 
 
@@ -226,16 +210,15 @@ def _checked(study: Entry) -> Entry:
     return study
 
 
-def _expanded(name: str, study: Entry, earlier: dict[str, list[Study]]) -> Iterator[Study]:
+def _expanded(name: str, study: Entry, earlier: dict[str, list[StudyEntry]]) -> Iterator[StudyEntry]:
     """A study for each of its environments and seeds, or for each of the results that it takes."""
     entries = dict(study.value)
     if source := entries.get("result"):
         if source.text("result") not in earlier:
             raise source.error(unknown("earlier study", source.value, earlier))
-        _check_comparable(earlier[source.value][0], source, entries.get("reference"))
         for each in earlier[source.value]:
             label = name + each.name.removeprefix(source.value)
-            yield Study(label, study.holding(entries | {"result": source.holding(each.name)}))
+            yield StudyEntry(label, study.holding(entries | {"result": source.holding(each.name)}))
         return
     envs = loading.named(entries.pop("envs"), "envs") if "envs" in entries else {"": entries["env"]}
     seeds: dict[str, dict[str, Entry]] = {} if "seeds" in entries else {"": {}}
@@ -245,24 +228,14 @@ def _expanded(name: str, study: Entry, earlier: dict[str, list[Study]]) -> Itera
     for env_label, env in envs.items():
         for seed_label, seed_entry in seeds.items():
             label = ", ".join(filter(None, (name, env_label, seed_label)))
-            yield Study(label, study.holding(entries | {"env": env} | seed_entry))
+            yield StudyEntry(label, study.holding(entries | {"env": env} | seed_entry))
 
 
-def _check_comparable(earlier: Study, source: Entry, reference: Entry | None) -> None:
-    """`compare` would only find this out after the earlier study's episodes."""
-    policies = earlier.entry.value.get("policies")
-    names = list(loading.named(policies, "policies")) if policies else []
-    if len(names) < 2:
-        raise source.error(f"compare needs two or more policies, which {source.value!r} does not have.")
-    if reference and reference.text("reference") not in names:
-        raise reference.error(unknown("policy", reference.value, names))
-
-
-def _distinct(studies: list[Study], root: Entry) -> list[Study]:
+def _distinct(studies: list[StudyEntry], root: Entry) -> list[StudyEntry]:
     """Each needs a subfolder of its own, also where file names ignore case."""
     if not studies:
         raise root.error("There is no study to run: `studies` is empty.")
-    folders: dict[str, Study] = {}
+    folders: dict[str, StudyEntry] = {}
     for study in studies:
         if folders.setdefault(slug(study.name).lower(), study) is not study or (
             len(studies) > 1 and not slug(study.name)

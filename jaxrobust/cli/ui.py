@@ -7,8 +7,8 @@ import socket
 import threading
 import webbrowser
 
-from jaxrobust.cli import Parser, say
-from jaxrobust.errors import InputError, whole_number
+from jaxrobust.cli.console import Parser, say
+from jaxrobust.core.errors import InputError, whole_number
 
 _EPILOG = "JAXROBUST_HOME names the store's folder. The page is served to this machine only.\n"
 

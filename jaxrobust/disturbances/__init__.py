@@ -1,95 +1,46 @@
 """Disturbances: one protocol, a small pytree class for each kind, and ways to combine them."""
 
-from jaxrobust.disturbances.actions import (
-    ActionBias,
-    ActionCorrelatedNoise,
-    ActionDelay,
-    ActionDrift,
-    ActionDropout,
-    ActionGain,
-    ActionImpulse,
-    ActionNoise,
-    ActionQuantization,
-    ActionRepeat,
-    ActionSaturation,
-    ActionStuck,
-    ActionUniformNoise,
-    RandomAction,
-)
-from jaxrobust.disturbances.attacks import ObservationAttack
-from jaxrobust.disturbances.conditions import chain, grid, sweep
-from jaxrobust.disturbances.dynamics import (
-    ParameterChange,
-    ParameterCycle,
-    ParameterDrift,
-    ParameterScale,
-    ParameterWalk,
-    StateNoise,
-    StatePush,
-)
-from jaxrobust.disturbances.observations import (
-    FalseDetection,
-    MissedDetection,
-    ObservationBias,
-    ObservationCorrelatedNoise,
-    ObservationDelay,
-    ObservationDrift,
-    ObservationDropout,
-    ObservationGain,
-    ObservationNoise,
-    ObservationQuantization,
-    ObservationSaturation,
-    ObservationStuck,
-    ObservationUniformNoise,
-    RandomObservation,
-)
-from jaxrobust.disturbances.protocol import Disturbance, field
-from jaxrobust.disturbances.rewards import RewardDelay, RewardNoise
-from jaxrobust.disturbances.step import Step
-
-__all__ = [
-    "ActionBias",
-    "ActionCorrelatedNoise",
-    "ActionDelay",
-    "ActionDrift",
-    "ActionDropout",
-    "ActionGain",
-    "ActionImpulse",
-    "ActionNoise",
-    "ActionQuantization",
-    "ActionRepeat",
-    "ActionSaturation",
-    "ActionStuck",
-    "ActionUniformNoise",
-    "Disturbance",
-    "FalseDetection",
-    "MissedDetection",
-    "ObservationAttack",
-    "ObservationBias",
-    "ObservationCorrelatedNoise",
-    "ObservationDelay",
-    "ObservationDrift",
-    "ObservationDropout",
-    "ObservationGain",
-    "ObservationNoise",
-    "ObservationQuantization",
-    "ObservationSaturation",
-    "ObservationStuck",
-    "ObservationUniformNoise",
-    "ParameterChange",
-    "ParameterCycle",
-    "ParameterDrift",
-    "ParameterScale",
-    "ParameterWalk",
-    "RandomAction",
-    "RandomObservation",
-    "RewardDelay",
-    "RewardNoise",
-    "StateNoise",
-    "StatePush",
-    "Step",
-    "chain",
-    "field",
-    "grid",
-    "sweep",
-]
+from jaxrobust.disturbances.actions import ActionBias as ActionBias
+from jaxrobust.disturbances.actions import ActionCorrelatedNoise as ActionCorrelatedNoise
+from jaxrobust.disturbances.actions import ActionDelay as ActionDelay
+from jaxrobust.disturbances.actions import ActionDrift as ActionDrift
+from jaxrobust.disturbances.actions import ActionDropout as ActionDropout
+from jaxrobust.disturbances.actions import ActionGain as ActionGain
+from jaxrobust.disturbances.actions import ActionImpulse as ActionImpulse
+from jaxrobust.disturbances.actions import ActionNoise as ActionNoise
+from jaxrobust.disturbances.actions import ActionQuantization as ActionQuantization
+from jaxrobust.disturbances.actions import ActionRepeat as ActionRepeat
+from jaxrobust.disturbances.actions import ActionSaturation as ActionSaturation
+from jaxrobust.disturbances.actions import ActionStuck as ActionStuck
+from jaxrobust.disturbances.actions import ActionUniformNoise as ActionUniformNoise
+from jaxrobust.disturbances.actions import RandomAction as RandomAction
+from jaxrobust.disturbances.attacks import ObservationAttack as ObservationAttack
+from jaxrobust.disturbances.conditions import chain as chain
+from jaxrobust.disturbances.conditions import grid as grid
+from jaxrobust.disturbances.conditions import sweep as sweep
+from jaxrobust.disturbances.dynamics import ParameterChange as ParameterChange
+from jaxrobust.disturbances.dynamics import ParameterCycle as ParameterCycle
+from jaxrobust.disturbances.dynamics import ParameterDrift as ParameterDrift
+from jaxrobust.disturbances.dynamics import ParameterScale as ParameterScale
+from jaxrobust.disturbances.dynamics import ParameterWalk as ParameterWalk
+from jaxrobust.disturbances.dynamics import StateNoise as StateNoise
+from jaxrobust.disturbances.dynamics import StatePush as StatePush
+from jaxrobust.disturbances.observations import FalseDetection as FalseDetection
+from jaxrobust.disturbances.observations import MissedDetection as MissedDetection
+from jaxrobust.disturbances.observations import ObservationBias as ObservationBias
+from jaxrobust.disturbances.observations import ObservationCorrelatedNoise as ObservationCorrelatedNoise
+from jaxrobust.disturbances.observations import ObservationDelay as ObservationDelay
+from jaxrobust.disturbances.observations import ObservationDrift as ObservationDrift
+from jaxrobust.disturbances.observations import ObservationDropout as ObservationDropout
+from jaxrobust.disturbances.observations import ObservationGain as ObservationGain
+from jaxrobust.disturbances.observations import ObservationNoise as ObservationNoise
+from jaxrobust.disturbances.observations import ObservationQuantization as ObservationQuantization
+from jaxrobust.disturbances.observations import ObservationSaturation as ObservationSaturation
+from jaxrobust.disturbances.observations import ObservationStuck as ObservationStuck
+from jaxrobust.disturbances.observations import ObservationUniformNoise as ObservationUniformNoise
+from jaxrobust.disturbances.observations import RandomObservation as RandomObservation
+from jaxrobust.disturbances.protocol import Disturbance as Disturbance
+from jaxrobust.disturbances.protocol import field as field
+from jaxrobust.disturbances.rewards import RewardDelay as RewardDelay
+from jaxrobust.disturbances.rewards import RewardNoise as RewardNoise
+from jaxrobust.disturbances.step import Step as Step

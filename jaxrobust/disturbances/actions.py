@@ -6,16 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrobust.core.aliases import Action, Params
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.spaces import draw_from
 from jaxrobust.disturbances import signals
 from jaxrobust.disturbances.protocol import Disturbance, field
 from jaxrobust.disturbances.step import Step
-from jaxrobust.envs.registry import time_step
-from jaxrobust.errors import InputError
-from jaxrobust.spaces import draw_from
+from jaxrobust.envs.protocol import Adapter
 
 
 class OnAction(signals.SignalFault):
-    def action(self, action: Any, step: Step) -> Any:
+    def action(self, action: Action, step: Step) -> Action:
         return self.on_signal("action", action, step)
 
 
@@ -64,31 +65,34 @@ class ActionImpulse(OnAction):
 
     def acts(self, step: Step) -> Any:
         # "Has it come yet" fires once even if the time step changes along the way.
-        come = step.index >= self._step(step.world.env, step.world.params, jnp)
+        come = step.index >= self._step(step.world.adapter, step.world.params, jnp)
         came = step.recall("came", False)
         step.remember("came", come | came)
         return come & ~came & super().acts(step)
 
-    def check(self, env: Any, params: Any, horizon: int) -> None:
-        super().check(env, params, horizon)
-        steps = self._step(env, params, np)
+    def check(self, adapter: Adapter, params: Params, horizon: int) -> None:
+        super().check(adapter, params, horizon)
+        steps = self._step(adapter, params, np)
         if steps.max() >= horizon:
             time = np.broadcast_to(self.time, steps.shape).flat[steps.argmax()]
             raise InputError(
                 f"ActionImpulse's time {time:g} is in step {steps.max():.0f}, "
-                f"past the horizon of {horizon} steps."
+                f"past the horizon of {horizon} steps.",
+                about="ActionImpulse",
             )
         if np.any(steps < (0 if self.start is None else self.start)) or np.any(
             steps >= (horizon if self.stop is None else self.stop)
         ):
-            raise InputError("ActionImpulse's time is outside its window, so it would never act.")
+            raise InputError(
+                "ActionImpulse's time is outside its window, so it would never act.", about="ActionImpulse"
+            )
 
     @property
     def passes(self) -> bool:
         return True
 
-    def _step(self, env: Any, params: Any, xp: Any) -> Any:
-        seconds = time_step(env, params)
+    def _step(self, adapter: Adapter, params: Params, xp: Any) -> Any:
+        seconds = adapter.time_step(params)
         if seconds is None:
             return xp.floor(self.time)
         # In float32, 0.15 / 0.05 may fall just short of 3.
@@ -111,5 +115,5 @@ class RandomAction(Disturbance):
 
     probability: Any = field(least=0, most=1)
 
-    def action(self, action: Any, step: Step) -> Any:
-        return draw_from(step.world.env.action_space(step.world.params), action, step.uniform)
+    def action(self, action: Action, step: Step) -> Action:
+        return draw_from(step.world.adapter.action_space(step.world.params), action, step.uniform)

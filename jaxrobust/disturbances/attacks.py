@@ -8,12 +8,14 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from jaxrobust.core.aliases import Observation
+from jaxrobust.core.errors import InputError, unknown, whole_number
+from jaxrobust.core.spaces import fit_action, is_float, zeros_of
+from jaxrobust.disturbances.hooks import channel_masks
 from jaxrobust.disturbances.observations import OnObservation
 from jaxrobust.disturbances.protocol import field
-from jaxrobust.disturbances.step import Step, channel_masks
-from jaxrobust.errors import InputError, unknown, whole_number
+from jaxrobust.disturbances.step import Step
 from jaxrobust.policies.policy import Policy
-from jaxrobust.spaces import fit_action, is_float, zero_action
 
 _NORMS = ("linf", "l2")
 _MOST_ITERATIONS = 1000
@@ -42,7 +44,7 @@ class ObservationAttack(OnObservation):
     iterations: Any = field(3, static=True)
     per_channel = ("epsilon",)
 
-    def observation(self, observation: Any, step: Step) -> Any:
+    def observation(self, observation: Observation, step: Step) -> Any:
         self._check_settings(step.world.policy)
         self._check_continuous("observation", observation, step)
         leaves, (signal, unravel) = jax.tree.leaves(observation), ravel_pytree(observation)
@@ -99,11 +101,11 @@ class ObservationAttack(OnObservation):
             )
 
 
-def _lag(observation: Any, step: Step) -> tuple[Harm, bool]:
+def _lag(observation: Observation, step: Step) -> tuple[Harm, bool]:
     """The harm, and whether the true observation is its minimum, where the gradient is zero."""
     raw = _output(step)
 
-    def output(shown: Any) -> jax.Array:
+    def output(shown: Observation) -> jax.Array:
         values = raw(shown)
         if _is_continuous(step):
             return values
@@ -116,24 +118,25 @@ def _lag(observation: Any, step: Step) -> tuple[Harm, bool]:
     return lambda shown: -output(shown) @ change, False
 
 
-def _changed_action(observation: Any, step: Step) -> tuple[Harm, bool]:
+def _changed_action(observation: Observation, step: Step) -> tuple[Harm, bool]:
     output = _output(step)
     intended = output(observation)
     if _is_continuous(step):
         return lambda shown: jnp.sum(jnp.square(output(shown) - intended)), True
     chosen = jnp.arange(intended.size) == intended.argmax()
 
-    def rivals_lead(shown: Any) -> jax.Array:
+    def rivals_lead(shown: Observation) -> jax.Array:
         scores = output(shown)
         return jnp.where(chosen, -jnp.inf, scores).max() - jnp.where(chosen, scores, 0).sum()
 
     return rivals_lead, False
 
 
-def _regret(observation: Any, step: Step) -> tuple[Harm, bool]:
+def _regret(observation: Observation, step: Step) -> tuple[Harm, bool]:
     """The regret rises with this error, but is capped, and would have no gradient past the cap."""
     world, act = step.world, _actor(step)
-    info = world.env.step_env(step.key(), world.state, act(observation), world.params)[-1]
+    adapter = world.adapter.pure("ObservationAttack's objective 'regret'")
+    info = adapter.step(step.key(), world.state, act(observation), world.params).info
     if "optimal_action" not in info:
         raise InputError("ObservationAttack's objective 'regret' needs a known optimal action, as in an SME.")
     return lambda shown: abs(act(shown) - info["optimal_action"]).mean(), False
@@ -157,13 +160,13 @@ def _output(step: Step) -> Callable[[Any], jax.Array]:
 
 
 def _is_continuous(step: Step) -> bool:
-    return any(map(is_float, jax.tree.leaves(zero_action(step.world.env.action_space(step.world.params)))))
+    return any(map(is_float, jax.tree.leaves(zeros_of(step.world.adapter.action_space(step.world.params)))))
 
 
 def _actor(step: Step) -> Callable[[Any], Any]:
     """A policy that samples gets one key throughout, and not the one that it will really act with."""
     world, key = step.world, step.key()
-    return lambda shown: fit_action(world.env.action_space(world.params), world.policy(shown, key))[0]
+    return lambda shown: fit_action(world.adapter.action_space(world.params), world.policy(shown, key))[0]
 
 
 def _check_gradient(harm: Harm, like: jax.Array, policy: Policy) -> None:

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.fields import is_concrete
 from jaxrobust.disturbances.protocol import Chain, Disturbance
-from jaxrobust.errors import InputError
-from jaxrobust.fields import is_concrete
 
 MOST_CONDITIONS = 100_000
 

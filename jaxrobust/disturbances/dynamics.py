@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrobust.core.aliases import Params, State
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.fields import check_exact, get_field, with_fields
+from jaxrobust.core.spaces import is_float
 from jaxrobust.disturbances.protocol import Disturbance, field
 from jaxrobust.disturbances.step import Step
-from jaxrobust.errors import InputError
-from jaxrobust.fields import check_exact, get_field, with_fields
-from jaxrobust.spaces import is_float
+from jaxrobust.envs.protocol import Adapter
 
 
 class _ByName(Disturbance):
@@ -30,10 +32,13 @@ class _ByName(Disturbance):
             old = get_field(tree, name, what)
             if self.continuous and not is_float(old):
                 raise InputError(
-                    f"{type(self).__name__} cannot act on the {what} {name!r}, which is discrete."
+                    f"{type(self).__name__} cannot act on the {what} {name!r}, which is discrete.",
+                    about=name,
                 )
             if value.shape not in ((), np.shape(old)):
-                raise InputError(f"The {what} {name!r} has shape {np.shape(old)}, not {value.shape}.")
+                raise InputError(
+                    f"The {what} {name!r} has shape {np.shape(old)}, not {value.shape}.", about=name
+                )
             changes[name] = self.change(name, old, value, step.named(name))
         return with_fields(tree, changes, what)
 
@@ -43,7 +48,7 @@ class _OnParameters(_ByName):
     def changed_parameters(self) -> dict[str, Any]:
         return self.values
 
-    def parameters(self, params: Any, step: Step) -> Any:
+    def parameters(self, params: Params, step: Step) -> Params:
         return self.changed(params, "parameter", step)
 
 
@@ -55,8 +60,8 @@ class ParameterChange(_OnParameters):
     def change(self, name: str, old: jax.Array, value: jax.Array, step: Step) -> jax.Array:
         return value
 
-    def check(self, env: Any, params: Any, horizon: int) -> None:
-        super().check(env, params, horizon)
+    def check(self, adapter: Adapter, params: Params, horizon: int) -> None:
+        super().check(adapter, params, horizon)
         check_exact(params, self.values, "parameter")
 
 
@@ -105,13 +110,14 @@ class ParameterWalk(_Varying):
 
 
 class _OnState(_ByName):
-    def state(self, state: Any, step: Step) -> Any:
+    def state(self, state: State, step: Step) -> State:
         return self.changed(state, "state field", step)
 
     def check_is_read(self, is_read: bool) -> None:
         for name in [name for name, read in self.values.items() if not read]:
             raise InputError(
-                f"The episode never reads the state field {name!r}, so pushing it has no effect."
+                f"The episode never reads the state field {name!r}, so pushing it has no effect.",
+                about=name,
             )
 
 

@@ -4,15 +4,16 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from jaxrobust.core.aliases import Observation
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.spaces import draw_from, is_float
 from jaxrobust.disturbances import signals
 from jaxrobust.disturbances.protocol import Disturbance, field
 from jaxrobust.disturbances.step import Step
-from jaxrobust.errors import InputError
-from jaxrobust.spaces import draw_from, is_float
 
 
 class OnObservation(signals.SignalFault):
-    def observation(self, observation: Any, step: Step) -> Any:
+    def observation(self, observation: Observation, step: Step) -> Observation:
         return self.on_signal("observation", observation, step)
 
 
@@ -54,8 +55,8 @@ class RandomObservation(Disturbance):
 
     probability: Any = field(least=0, most=1)
 
-    def observation(self, observation: Any, step: Step) -> Any:
-        space = step.world.env.observation_space(step.world.params)
+    def observation(self, observation: Observation, step: Step) -> Observation:
+        space = step.world.adapter.observation_space(step.world.params)
         return draw_from(space, observation, step.uniform)
 
 

@@ -5,17 +5,17 @@ import inspect
 import math
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrobust.errors import InputError, unknown
-from jaxrobust.fields import is_concrete
-
-if TYPE_CHECKING:
-    from jaxrobust.disturbances.step import Step
+from jaxrobust.core.aliases import Action, Array, Observation, Params, State
+from jaxrobust.core.errors import InputError, unknown
+from jaxrobust.core.fields import is_concrete, show
+from jaxrobust.disturbances.step import Step
+from jaxrobust.envs.protocol import Adapter
 
 HOOKS = ("parameters", "observation", "action", "state", "reward")
 _GREATEST_WHOLE, _GREATEST_REAL = 2**31 - 1, float(np.finfo(np.float32).max)
@@ -139,27 +139,27 @@ class Disturbance(_Fields):
     needs_time: ClassVar[bool] = False  # Whether it leaves an episode's first decision as it is.
     in_seconds: ClassVar[bool] = False  # Whether `check` needs each row's own time step.
 
-    def parameters(self, params: Any, step: "Step") -> Any:
+    def parameters(self, params: Params, step: Step) -> Params:
         """The environment's parameters for this step, from the undisturbed ones."""
         return params
 
-    def observation(self, observation: Any, step: "Step") -> Any:
+    def observation(self, observation: Observation, step: Step) -> Observation:
         """What the policy sees. The environment's state is untouched."""
         return observation
 
-    def action(self, action: Any, step: "Step") -> Any:
+    def action(self, action: Action, step: Step) -> Action:
         """What the environment gets."""
         return action
 
-    def state(self, state: Any, step: "Step") -> Any:
+    def state(self, state: State, step: Step) -> State:
         """The state that the environment steps from, after the policy has acted."""
         return state
 
-    def reward(self, reward: jax.Array, step: "Step") -> jax.Array:
+    def reward(self, reward: jax.Array, step: Step) -> jax.Array:
         """The reward that a policy with memory is told. Reported returns stay true."""
         return reward
 
-    def acts(self, step: "Step") -> Any:
+    def acts(self, step: Step) -> Array:
         """Whether the hooks' results are used on this step."""
         acts: Any = True
         if self.start is not None:
@@ -170,15 +170,19 @@ class Disturbance(_Fields):
             acts &= step.chance() < self.probability
         return acts
 
-    def check(self, env: Any, params: Any, horizon: int) -> None:
+    def check(self, adapter: Adapter, params: Params, horizon: int) -> None:
         """Refuse values that cannot work. Fields hold the values that will run, on leading axes."""
         kind, start = type(self).__name__, 0 if self.start is None else self.start
         if self.needs_time and horizon == 1:
-            raise InputError(f"{kind} acts over time, so it has no effect on a single decision.")
+            raise InputError(f"{kind} acts over time, so it has no effect on a single decision.", about=kind)
         if np.max(start) >= horizon:
-            raise InputError(f"{kind} starts at step {np.max(start)}, past the horizon of {horizon} steps.")
+            raise InputError(
+                f"{kind} starts at step {np.max(start)}, past the horizon of {horizon} steps.", about=kind
+            )
         if self.stop is not None and np.any(self.stop <= start):
-            raise InputError(f"{kind}'s stop must be greater than its start, or it would never act.")
+            raise InputError(
+                f"{kind}'s stop must be greater than its start, or it would never act.", about=kind
+            )
 
     def check_is_read(self, is_read: bool) -> None:
         """Refuse to act on what no outcome depends on. Here each field holds whether anything reads it."""
@@ -228,15 +232,6 @@ def kind_named(name: str) -> type[Disturbance]:
     if name not in kinds:
         raise unknown("disturbance", name, sorted(kinds))
     return kinds[name]
-
-
-def show(value: Any) -> str:
-    """A setting as it stands in a label."""
-    if isinstance(value, np.ndarray) and value.size > 16:
-        return f"<{'×'.join(map(str, value.shape))} values>"
-    if isinstance(value, np.ndarray):
-        return f"[{', '.join(show(np.asarray(x)) for x in value)}]" if value.ndim else f"{value.item():.6g}"
-    return getattr(value, "__name__", None) or repr(value)
 
 
 def _is_static(value: Any, spec: dataclasses.Field[Any]) -> bool:

@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrobust.core.errors import InputError
 from jaxrobust.disturbances import signals
 from jaxrobust.disturbances.step import Step
-from jaxrobust.errors import InputError
 
 
 class OnReward(signals.SignalFault):

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.spaces import is_float
+from jaxrobust.disturbances.hooks import channel_masks
 from jaxrobust.disturbances.protocol import Disturbance, field
-from jaxrobust.disturbances.step import Step, channel_masks
-from jaxrobust.errors import InputError
-from jaxrobust.spaces import is_float
+from jaxrobust.disturbances.step import Step
 
 MOST_DELAY = 1024
 _INSTEAD = {
@@ -55,11 +56,11 @@ class SignalFault(Disturbance):
             and self.channels is not None
             and not isinstance(step.greatest.channels, jax.ShapeDtypeStruct)
         ):
-            with jax.ensure_compile_time_eval():
-                masks = channel_masks(step.greatest, value)
-                discrete = [any(d and np.any(mask) for d, mask in zip(discrete, masks, strict=True))]
+            masks = channel_masks(step.greatest, value)
+            discrete = [any(d and np.any(mask) for d, mask in zip(discrete, masks, strict=True))]
         if all(discrete):
-            raise InputError(f"{type(self).__name__} cannot act on a discrete {what}. Use {_INSTEAD[what]}.")
+            kind = type(self).__name__
+            raise InputError(f"{kind} cannot act on a discrete {what}. Use {_INSTEAD[what]}.", about=kind)
 
     def _spread(self, what: str, leaves: list[Any], step: Step) -> Any:
         """A copy whose per-channel fields are single numbers or have the signal's length."""
@@ -76,7 +77,8 @@ class SignalFault(Disturbance):
             else:
                 raise InputError(
                     f"{type(self).__name__}'s {name} has {value.size} values, but the {what} has {count} "
-                    "channels. Give one number, or one per channel; use sweep() to try several strengths."
+                    "channels. Give one number, or one per channel; use sweep() to try several strengths.",
+                    about=type(self).__name__,
                 )
             setattr(spread, name, value)
         return spread

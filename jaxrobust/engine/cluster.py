@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxrobust.errors import InputError
+from jaxrobust.core.errors import InputError
 
 _MESSAGE_BYTES = 1024
 

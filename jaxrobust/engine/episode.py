@@ -2,34 +2,29 @@
 
 import collections
 import dataclasses
-import enum
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
 
+from jaxrobust.core.aliases import Accumulator, Action, Array, Memory, Observation, Params, State
+from jaxrobust.core.calls import Call
+from jaxrobust.core.draws import Draws, is_key
+from jaxrobust.core.endings import INVALID_CAUSES, RUNNING, Ending
+from jaxrobust.core.errors import InputError, blaming, expecting
+from jaxrobust.core.fields import is_array, named_fields, with_fields
+from jaxrobust.core.measures import Measure, Transition, compensated_add
+from jaxrobust.core.spaces import fit_action, is_finite, shapes_of, zeros_of
+from jaxrobust.disturbances.hooks import Hooks
 from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.disturbances.step import World
-from jaxrobust.draws import Draws, is_key
-from jaxrobust.errors import InputError, blaming
-from jaxrobust.fields import named_fields, with_fields
-from jaxrobust.measures import Measure, Transition, compensated_add
+from jaxrobust.envs.protocol import Adapter, Response
 from jaxrobust.policies.policy import AnyPolicy, Percept
-from jaxrobust.spaces import fit_action, is_finite, shapes_of, zero_action
 
-
-class Ending(enum.IntEnum):
-    """How an episode ended, as `rollout` reports it."""
-
-    TERMINATED = 0
-    TRUNCATED = 1
-    INVALID = 2
-
-
-RUNNING = -1
-# Inside the engine, codes from INVALID up also say what was wrong.
-INVALID_CAUSES = ("observation", "action", "reward")
 _LARGEST_RECORDED = 256  # Elements. Larger parts of the state and info, such as maps, are left out.
 
 
@@ -37,12 +32,13 @@ _LARGEST_RECORDED = 256  # Elements. Larger parts of the state and info, such as
 class Task:
     """What all episodes of a job share."""
 
-    env: Any
-    params: Any
+    call: Call
+    adapter: Adapter
+    params: Params
     policy: AnyPolicy
-    horizon: Any
-    root: Any  # Of all draws but the policy's.
-    policy_root: Any  # The same words. Kept apart, they show whether the policy samples.
+    horizon: Array
+    root: Array  # Of all draws but the policy's.
+    policy_root: Array  # The same words. Kept apart, they show whether the policy samples.
     measures: Mapping[str, Measure]
     greatest: Chain  # Each of the disturbance's fields at its greatest over the rows.
 
@@ -50,11 +46,11 @@ class Task:
 class Row(NamedTuple):
     """What is particular to one episode."""
 
-    episode: Any  # Chooses the random draws.
+    episode: Array  # Chooses the random draws.
     disturbance: Chain
-    switches: tuple[Any, ...]  # For each part of the disturbance. A baseline has them off.
-    params: dict[str, Any]  # Environment parameters by name, which the disturbance takes as nominal.
-    start: dict[str, Any]  # Fields of the first state by name.
+    switches: tuple[Array, ...]  # For each part of the disturbance. A baseline has them off.
+    params: dict[str, Array]  # Environment parameters by name, which the disturbance takes as nominal.
+    start: dict[str, Array]  # Fields of the first state by name.
 
 
 class Tally(NamedTuple):
@@ -64,9 +60,9 @@ class Tally(NamedTuple):
     length: jax.Array
     total: jax.Array
     rounding: jax.Array  # What float32 has lost from the total.
-    state: Any
-    accumulators: dict[str, Any]
-    diagnostics: dict[str, Any]
+    state: State
+    accumulators: dict[str, Accumulator]
+    diagnostics: dict[str, Array]
 
 
 class Lane(NamedTuple):
@@ -76,98 +72,91 @@ class Lane(NamedTuple):
     row: Row
     step: jax.Array  # Unlike the tally's length it runs on, so lanes that began together share it.
     over: jax.Array  # Terminated or truncated. Never read, it shows what an episode's length depends on.
-    observation: Any
-    memory: Any  # The policy's.
-    memories: dict[str, Any]  # The disturbances'.
-    last_action: Any
+    observation: Observation
+    memory: Memory  # The policy's.
+    memories: dict[str, Memory]  # The disturbances'.
+    last_action: Action
     last_reward: jax.Array
 
 
 class Decision(NamedTuple):
     """All that is settled before the environment steps."""
 
-    params: Any
-    state: Any
-    seen: Any
-    action: Any
-    applied_action: Any
-    valid_action: Any
-    memory: Any
-    memories: dict[str, Any]
-    diagnostics: dict[str, Any]
-    disturbed: Any
+    params: Params
+    state: State
+    seen: Observation
+    action: Action
+    applied_action: Action
+    valid_action: Array
+    memory: Memory
+    memories: dict[str, Memory]
+    diagnostics: dict[str, Array]
+    disturbed: Array
 
 
-class Response(NamedTuple):
-    """The environment's answer to an action."""
-
-    observation: Any
-    state: Any
-    reward: jax.Array
-    terminated: jax.Array
-    truncated: jax.Array
-    info: dict[str, Any]
-
-
-def begin(task: Task, row: Row) -> Lane:
+def begin(task: Task, row: Row, first: tuple[Observation, State] | None = None) -> Lane:
+    """`first` stands in for the environment's reset."""
     world = _world(task, row, step=0, state=None, memories={})
     params = world.params
-    observation, state = reset(task.env, world.draws.key("reset"), params, row.start)
+    observation, state = first or task.adapter.pure("the compiled loop").reset(
+        world.draws.key("reset"), params, row.start
+    )
     with blaming("The policy's init"):
         memory = task.policy.start(Draws(task.policy_root, row.episode).key("memory"))
     accumulators = {}
     for name, measure in task.measures.items():
         with blaming(f"The measure {name!r}"):
             accumulators[name] = measure.init(state, params)
-    zero, step, action = jnp.zeros(()), jnp.int32(0), zero_action(task.env.action_space(params))
+    zero, step, action = jnp.zeros(()), jnp.int32(0), zeros_of(task.adapter.action_space(params))
     tally = Tally(jnp.int32(RUNNING), step, zero, zero, state, accumulators, {})
     return Lane(tally, row, step, jnp.bool(False), observation, memory, {}, action, zero)
 
 
-def reset(env: Any, key: jax.Array, params: Any, start: Mapping[str, Any]) -> tuple[Any, Any]:
-    """The first observation and state, with the fields in `start` set."""
-    with blaming("The environment's reset"):
-        observation, state = env.reset_env(key, params)
-        if start:
-            state = with_fields(state, start, "state field")
-            observation = env.observe(key, state, None, params)
-    return observation, state
-
-
-def reset_params(task: Task, row: Row) -> Any:
+def reset_params(task: Task, row: Row) -> Params:
     """The parameters with which `begin` resets the environment."""
     return _world(task, row, step=0, state=None, memories={}).params
 
 
-def decide(task: Task, lane: Lane) -> Decision:
-    row, step = lane.row, lane.step
-    world = _world(task, row, step, lane.tally.state, lane.memories)
-    seen = world.disturb(row.disturbance, row.switches, "observation", lane.observation)
+def perceive(task: Task, lane: Lane) -> tuple[World, Observation]:
+    """This step's world, and the observation as the policy gets it."""
+    world = _world(task, lane.row, lane.step, lane.tally.state, lane.memories)
+    return world, _hooks(task, lane.row)(world, "observation", lane.observation)
+
+
+def act(task: Task, lane: Lane, seen: Observation) -> tuple[Action, Memory, dict[str, Array]]:
+    """The policy's part of a step."""
     with blaming(f"The policy, on an observation {shapes_of(seen)},"):
-        percept = Percept(seen, lane.last_action, lane.last_reward, step)
-        key = Draws(task.policy_root, row.episode, step).key("policy")
-        action, memory, diagnostics = task.policy.act(lane.memory, percept, key)
-        space = task.env.action_space(world.params)
+        percept = Percept(seen, lane.last_action, lane.last_reward, lane.step)
+        return task.policy.act(
+            lane.memory, percept, Draws(task.policy_root, lane.row.episode, lane.step).key("policy")
+        )
+
+
+def decide(task: Task, lane: Lane) -> Decision:
+    world, seen = perceive(task, lane)
+    action, memory, diagnostics = act(task, lane, seen)
+    with blaming("The policy's action"):
+        space, disturbed = task.adapter.action_space(world.params), _hooks(task, lane.row)
         action, valid = fit_action(space, action)
-    applied = world.disturb(row.disturbance, row.switches, "action", action)
+    applied = disturbed(world, "action", action)
     if applied is not action:
         valid &= fit_action(space, applied)[1]
-    state = world.disturb(row.disturbance, row.switches, "state", lane.tally.state)
+    state = disturbed(world, "state", lane.tally.state)
     return Decision(
         world.params, state, seen, action, applied, valid, memory, world.memories, diagnostics, world.passing
     )
 
 
-def respond(task: Task, lane: Lane, decision: Decision) -> Response:
-    # `step_env`, as `step` would pay for a reset on every step and hide the last observation.
-    key = Draws(task.root, lane.row.episode, lane.step).key("step")
-    with blaming("The environment's step"):
-        observation, state, reward, terminated, info = task.env.step_env(
-            key, decision.state, decision.applied_action, decision.params
-        )
-        truncated = task.env.is_truncated(state, decision.params) | info.get("truncated", False)
-    flags = _scalar("terminated", terminated, bool), _scalar("truncated", truncated, bool)
-    return Response(observation, state, _scalar("reward", reward, lane.tally.total.dtype), *flags, info)
+def respond(task: Task, lane: Lane, decision: Decision, key: jax.Array | None = None) -> Response:
+    key = Draws(task.root, lane.row.episode, lane.step).key("step") if key is None else key
+    answer = task.adapter.pure("the compiled loop").step(
+        key, decision.state, decision.applied_action, decision.params
+    )
+    return answer._replace(
+        terminated=_scalar("terminated", answer.terminated, bool),
+        truncated=_scalar("truncated", answer.truncated, bool),
+        reward=_scalar("reward", answer.reward, lane.tally.total.dtype),
+    )
 
 
 def record(task: Task, lane: Lane, decision: Decision, response: Response) -> tuple[Lane, Transition]:
@@ -176,10 +165,8 @@ def record(task: Task, lane: Lane, decision: Decision, response: Response) -> tu
     length = lane.step + 1
     truncated = (response.truncated | (length >= task.horizon)) & ~response.terminated
     draws = Draws(task.root, row.episode, lane.step)
-    world = World(
-        task.env, decision.params, response.state, task.policy, draws, {**decision.memories}, task.greatest
-    )
-    told_reward = world.disturb(row.disturbance, row.switches, "reward", response.reward)
+    world = World(task.adapter, decision.params, response.state, task.policy, draws, {**decision.memories})
+    told_reward = _hooks(task, row)(world, "reward", response.reward)
     step = Transition(
         length=length,
         seen=decision.seen,
@@ -233,30 +220,31 @@ def finish(task: Task, lane: Lane) -> dict[str, jax.Array]:
     return collections.OrderedDict(columns)
 
 
-def describe(task: Task, lane: Lane) -> dict[str, Any]:
-    """The step that `lane` is about to take, as a row of a trajectory."""
-    return step_fields(lane, advance(task, lane)[1])
-
-
-def step_fields(before: Lane, step: Transition) -> dict[str, Any]:
+def step_fields(before: Lane, step: Transition) -> dict[str, Array]:
+    """The step as a row of a trajectory."""
     signals = {"step": before.step, "observation": before.observation}
     signals |= {name: getattr(step, name) for name in ("seen", "action", "applied_action", "reward")}
     extras = {"state": before.tally.state, "next_state": step.state, "info": step.info}
     fields = collections.OrderedDict[str, Any]()  # JAX would sort a plain dict's keys.
     for name, value in (signals | {"next_observation": step.observation} | extras).items():
         for path, leaf in named_fields({name: value}).items():
-            if name not in extras or (jnp.size(leaf) <= _LARGEST_RECORDED and not is_key(leaf)):
+            if name not in extras or (
+                is_array(leaf) and np.size(leaf) <= _LARGEST_RECORDED and not is_key(leaf)
+            ):
                 fields[path] = leaf
     return fields
 
 
-def _world(task: Task, row: Row, step: Any, state: Any, memories: dict[str, Any]) -> World:
+def _world(task: Task, row: Row, step: Array, state: State, memories: dict[str, Memory]) -> World:
     """The step's world. Parameters start from nominal each time, so that a factor never compounds."""
     params = with_fields(task.params, row.params, "parameter")
-    draws = Draws(task.root, row.episode, step)
-    world = World(task.env, params, state, task.policy, draws, {**memories}, task.greatest)
-    world.params = world.disturb(row.disturbance, row.switches, "parameters", params)
+    world = World(task.adapter, params, state, task.policy, Draws(task.root, row.episode, step), {**memories})
+    world.params = _hooks(task, row)(world, "parameters", params)
     return world
+
+
+def _hooks(task: Task, row: Row) -> Hooks:
+    return Hooks(row.disturbance, row.switches, task.greatest)
 
 
 def _ending(step: Transition, decision: Decision) -> jax.Array:
@@ -274,8 +262,8 @@ def _ending(step: Transition, decision: Decision) -> jax.Array:
     return ending
 
 
-def _scalar(name: str, value: Any, dtype: Any) -> jax.Array:
+def _scalar(name: str, value: Array, dtype: DTypeLike) -> jax.Array:
     value = jnp.asarray(value, dtype)
-    if value.size != 1:
-        raise InputError(f"The environment's {name} must be one number, not {shapes_of(value)}.")
+    with expecting(lambda: f"The environment's {name} must be one number, not {shapes_of(value)}."):
+        chex.assert_size(value, 1)
     return value.reshape(())

@@ -1,21 +1,23 @@
 """A job's loop as StableHLO, which runs an episode again without the code that it was traced from."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrobust.draws import as_key, is_key
-from jaxrobust.engine import episode
+from jaxrobust.core.aliases import Leaves
+from jaxrobust.core.calls import compiler_settings, without_source_paths
+from jaxrobust.core.draws import as_key, is_key
+from jaxrobust.core.outcomes import Outcomes
+from jaxrobust.core.tracing import Code
 from jaxrobust.engine.compiled import CPU_OPTIONS, CompiledJob, described
-from jaxrobust.engine.job import Outcomes, devices
-from jaxrobust.engine.program import Leaves, Program
-from jaxrobust.engine.shape import Shape
+from jaxrobust.engine.job import Job, devices
+from jaxrobust.engine.program import Program
 from jaxrobust.engine.tile import Loop, Tile
-from jaxrobust.engine.tracing import Code
+from jaxrobust.engine.tiling import Tiling
 
 
 class Exported(NamedTuple):
@@ -23,17 +25,22 @@ class Exported(NamedTuple):
 
     programs: list[np.ndarray]  # One advances a tile, and one describes its next step.
     operands: list[np.ndarray]
-    constants: list[np.ndarray]  # What only the description needs.
+    constants: list[np.ndarray]  # The description's.
     fields: list[str]
 
     @classmethod
-    def of(cls, job: CompiledJob) -> "Exported":
-        traced = job.traced.trace(episode.describe, job.traced.lane)
-        shape, platform = job.shape._replace(stride=1), devices()[0].platform
-        programs = _export(job.program, shape, traced.code, platform)
-        operands = list(map(_as_bytes, job.traced.operands, job.program.operands))
-        constants = list(map(_as_bytes, traced.constants, _constants(traced.code)))
-        return cls(programs, operands, constants, list(traced.output))
+    def of(cls, job: Job) -> "Exported | None":
+        """None if it runs Python code, or a kernel that a later JAX may lack."""
+        if not (isinstance(job, CompiledJob) and job.is_identified):
+            return None
+        describe, tiling = job.traced.describe, job.tiling._replace(stride=1)
+        with job.task.call.settings(), without_source_paths():
+            try:
+                programs = _export(job.program, tiling, describe, devices()[0].platform, compiler_settings())
+            except (NotImplementedError, ValueError):
+                return None
+            operands = list(map(_as_bytes, job.traced.operands, job.program.operands))
+        return cls(programs, operands, operands[job.program.stages[1].constants], list(job.fields))
 
     def play(self, row: Leaves) -> tuple[Outcomes, list[Outcomes]]:
         """One row's outcomes and its steps, each with a leading axis of 1."""
@@ -55,9 +62,11 @@ class Exported(NamedTuple):
 
 
 @functools.lru_cache(maxsize=128)
-def _export(program: Program, shape: Shape, code: Code, platform: str) -> list[np.ndarray]:
+def _export(
+    program: Program, tiling: Tiling, code: Code, platform: str, settings: Hashable
+) -> list[np.ndarray]:
     """The very loop of the table, since another would round differently. It also runs on a CPU."""
-    loop = Loop(program, shape)
+    loop = Loop(program, tiling)
 
     def advance(operands: Leaves, rows: Leaves, count: Any, tile: Any, budget: Any) -> Any:
         tile, finished = loop.advance(
@@ -67,10 +76,10 @@ def _export(program: Program, shape: Shape, code: Code, platform: str) -> list[n
 
     def describe(constants: Leaves, operands: Leaves, lanes: Any) -> Any:
         shared = list(_typed(operands, program.operands))[: program.shared]
-        return described(code, program, shape, list(_typed(constants, _constants(code))), shared, lanes)
+        return described(code, program, tiling, list(_typed(constants, _constants(code))), shared, lanes)
 
     operands, constants = list(map(_stored, program.operands)), list(map(_stored, _constants(code)))
-    rows = [jax.ShapeDtypeStruct((shape.capacity, *x.shape), x.dtype) for x in program.row]
+    rows = [jax.ShapeDtypeStruct((tiling.capacity, *x.shape), x.dtype) for x in program.row]
     tile, number = tuple(loop.empty()), np.int32(0)
     export = functools.partial(
         jax.export.export, platforms={"gpu": ["cuda", "cpu"]}.get(platform, [platform])

@@ -1,109 +1,78 @@
 """Jobs whose environment steps on the host. All else in a step is the compiled loop's own functions."""
 
 import contextlib
-import dataclasses
 import functools
 import math
 import threading
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, NoReturn, Protocol
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrobust.draws import Draws, is_key
+from jaxrobust.core.aliases import Device, Leaves, Params
+from jaxrobust.core.draws import Draws, is_key
+from jaxrobust.core.endings import RUNNING
+from jaxrobust.core.fields import named_fields
+from jaxrobust.core.measures import Transition
+from jaxrobust.core.outcomes import Outcomes, extent
+from jaxrobust.core.tracing import Code
 from jaxrobust.engine import episode
-from jaxrobust.engine.compiled import check_parameters_are_read
-from jaxrobust.engine.episode import RUNNING, Decision, Lane, Response, Row, Task
-from jaxrobust.engine.job import Job, Outcomes, Reader, Worker, devices, extent
-from jaxrobust.engine.program import Leaves, TracedTask, filled, settled
-from jaxrobust.engine.tracing import Code
-from jaxrobust.errors import InputError
-from jaxrobust.fields import named_fields
+from jaxrobust.engine.episode import Decision, Lane, Row, Task
+from jaxrobust.engine.job import Job, Steps, Traces, Worker, devices
+from jaxrobust.engine.lanes import filled, settled
+from jaxrobust.engine.traced import TracedTask
+from jaxrobust.envs.protocol import Acts, HostAdapter, Pool, Response
 
-OUTCOME = "outcome:"  # Before the names of the outcomes among a step's fields.
 _LANES_IN_A_BLOCK = 64  # Times over. Lanes stand idle while a block's last episodes end.
 
 
-class Pool(Protocol):
-    """Environments side by side. Arrays have a row for each lane, and only the `chosen` lanes move."""
+def _begin(task: Task, row: Row) -> Lane:
+    """The real first observation is put in afterwards."""
+    return episode.begin(task, row, task.adapter.first(task.params))
 
-    def reset(self, chosen: np.ndarray, seeds: np.ndarray, params: dict[str, np.ndarray]) -> Any:
-        """The first observations."""
 
-    def step(self, chosen: np.ndarray, actions: Any, params: dict[str, np.ndarray]) -> Response: ...
+def _rehearse(task: Task, lane: Lane) -> tuple[Lane, Transition]:
+    """A step that is traced and never run. Its reward depends on all that the host's answer does."""
+    decision = episode.decide(task, lane)
+    params = named_fields(decision.params)
+    read = [value for name, value in params.items() if task.adapter.acts(task.params, name) != Acts.NEVER]
+    reward = sum(jnp.sum(x, dtype=float) for x in jax.tree.leaves([decision.applied_action, read]))
+    response = jax.tree.map(jnp.asarray, _host(task).blank)._replace(reward=reward)
+    return episode.record(task, lane, decision, response)
 
 
 class HostJob(Job):
-    """The environment must have these, besides gymnax's spaces:
+    stages = _begin, _rehearse
 
-    `width`: the number of lanes. `pool(count, params, info)`: a context that lends a `Pool`.
-    `blank`: a `Response` of zeros. `parameters_read`: the names of those that it acts on.
-    `identity`: plain values that tell it from other environments.
-    """
-
-    is_random = True  # There is no telling what the host draws.
-
-    def __init__(self, task: Task, rows: Row, conditions: int, episodes: int) -> None:
-        super().__init__(task, rows, conditions, episodes)
-        for part in rows.disturbance.parts:
-            if "state" in part.hooks():
-                raise InputError(
-                    f"{type(part).__name__} acts on the state, which a Gymnasium environment keeps to itself."
-                )
-        self.traced = TracedTask(dataclasses.replace(task, env=_StandIn(task.env)), self.row, _rehearse)
-        check_parameters_are_read(self.traced.row_reads)
-        self.policy_samples = self.traced.policy_samples
-        self.width, self.capacity = task.env.width, task.env.width * _LANES_IN_A_BLOCK
+    def __init__(self, task: Task, rows: Row, conditions: int, episodes: int, traces: Traces) -> None:
+        super().__init__(task, rows, conditions, episodes, traces)
+        self.host = _host(task)
+        self.width, self.capacity = self.host.width, self.host.width * _LANES_IN_A_BLOCK
 
     def identity(self) -> Any:
-        jaxprs = [stage.code.jaxpr for stage in self.traced.program.stages]
-        return self.task.env.identity, list(self.task.measures), self.traced.operands, jaxprs
+        jaxprs = [stage.code.jaxpr for stage in self.program.stages]
+        return self.host.identity, list(self.task.measures), self.traced.operands, jaxprs
 
-    def worker(self, device: Any) -> Worker:
-        return _Driver(self, device, describes=False).run
+    def worker(self, device: Device) -> Worker:
+        with self.task.call.settings():
+            return _Driver(self, device, describes=False).run
 
-    def steps(self, conditions: slice, episodes: slice) -> Iterator[dict[str, np.ndarray]]:
-        """Each also has the outcomes so far, for `take_outcomes`."""
+    def _play(self, conditions: slice, episodes: slice, outcomes: Outcomes) -> Iterator[Steps]:
         condition, number = (x.ravel() for x in np.mgrid[conditions, episodes])
-        for rows, _, so_far, fields in _Driver(self, devices()[0], describes=True).play(conditions, episodes):
+        for rows, _, fields in _Driver(self, devices()[0], describes=True).play(
+            conditions, episodes, outcomes
+        ):
             step = {"condition": condition[rows], "episode": number[rows], **fields}
-            step |= {OUTCOME + name: values for name, values in so_far.items()}
             yield {name: np.asarray(column)[rows >= 0] for name, column in step.items()}
-
-    def outcomes(self) -> NoReturn:
-        raise InputError("A Gymnasium environment steps on the host, so it cannot be traced. Use evaluate.")
-
-
-def take_outcomes(steps: dict[str, np.ndarray]) -> Outcomes:
-    """Move the outcomes out of the host's trajectories. Other trajectories have none.
-
-    What the host draws may escape the seed, so only these outcomes are sure to be those of the steps.
-    """
-    so_far = {name.removeprefix(OUTCOME): steps.pop(name) for name in [*steps] if name.startswith(OUTCOME)}
-    size = (len(np.unique(steps["condition"])), -1) if so_far else ()
-    return {name: x[so_far["ending"] != RUNNING].reshape(size + x.shape[1:]) for name, x in so_far.items()}
-
-
-def with_recorded(read: Reader, recorded: Outcomes) -> Reader:
-    """`read`, with the `recorded` outcomes for each condition's first episodes."""
-
-    def read_recorded(conditions: slice, episodes: slice) -> Outcomes:
-        outcomes = dict(read(conditions, episodes))
-        for name, values in recorded.items():
-            first = values[conditions, episodes]
-            outcomes[name] = np.concatenate([first, outcomes[name][:, first.shape[1] :]], axis=1)
-        return outcomes
-
-    return read_recorded
 
 
 class _Driver:
     """Keeps the lanes filled with a block's rows. A block takes the whole pool, so blocks run in turn."""
 
-    def __init__(self, job: HostJob, device: Any, describes: bool) -> None:
-        self._job, traced, blank = job, job.traced, job.task.env.blank
+    def __init__(self, job: HostJob, device: Device, describes: bool) -> None:
+        self._job, traced, blank = job, job.traced, job.host.blank
         shared = jax.device_put(traced.operands[: traced.program.shared], device)
         self._open = _Mapped(traced, shared, _open, job.row)
         decision = traced.trace(_decide, traced.lane).output
@@ -115,26 +84,22 @@ class _Driver:
     def run(
         self, conditions: slice, episodes: slice, stop: threading.Event, report: Callable[[int], None]
     ) -> Outcomes:
-        size = extent(conditions, episodes)
-        columns = self._job.traced.program.outcomes
-        table = {name: np.zeros((size[0] * size[1], *x.shape), x.dtype) for name, x in columns.items()}
-        with contextlib.closing(self.play(conditions, episodes)) as steps:
-            for rows, ended, outcomes, _ in steps:
+        outcomes = self._job.zeros(conditions, episodes)
+        with contextlib.closing(self.play(conditions, episodes, outcomes)) as steps:
+            for _, ended, _ in steps:
                 if stop.is_set():
                     break
-                if ended.any():
-                    for name, values in outcomes.items():
-                        table[name][rows[ended]] = np.asarray(values)[ended]
-                    report(int(ended.sum()))
-        return {name: x.reshape(size + x.shape[1:]) for name, x in table.items()}
+                if ended:
+                    report(ended)
+        return outcomes
 
-    def play(self, conditions: slice, episodes: slice) -> Generator[Any, None, None]:
-        """After each step: every lane's row (-1 if idle), whether it ended, its outcomes and its fields."""
+    def play(self, conditions: slice, episodes: slice, table: Outcomes) -> Generator[Any, None, None]:
+        """Fills `table`. Each step gives every lane's row (-1 if idle), how many ended, and the fields."""
         job, count = self._job, math.prod(extent(conditions, episodes))
         block, _ = job.block(conditions, episodes, count)
         carry, no_start, response = self._idle
         rows, begun = np.full(job.width, -1), 0
-        with job.task.env.pool(min(count, job.width), job.task.params, self._info) as pool:
+        with job.host.pool(min(count, job.width), job.task.params, self._info) as pool:
             while begun < count or (rows >= 0).any():
                 following, start = rows.copy(), no_start
                 if (free := np.flatnonzero(rows < 0)[: count - begun]).size:
@@ -143,7 +108,10 @@ class _Driver:
                 carry, orders, outcomes, fields = self._turn(carry, start, response)
                 running, valid, actions, params = jax.tree.map(np.asarray, orders)
                 if (rows >= 0).any():
-                    yield rows, (rows >= 0) & ~running, outcomes, fields
+                    ended = np.flatnonzero((rows >= 0) & ~running)
+                    for name, values in outcomes.items() if ended.size else ():
+                        table[name][np.divmod(rows[ended], table[name].shape[1])] = np.asarray(values)[ended]
+                    yield rows, ended.size, fields
                 rows = np.where(running, following, -1)
                 # An invalid action ends the episode, and the environment never meets it.
                 response = pool.step(running & valid, actions, params)
@@ -188,7 +156,7 @@ def _turn(describes: bool, task: Task, carry: tuple[Lane, Decision], start: Any,
     decision = decision._replace(params=task.params.replace(**decision.params))
     stepped, step = episode.record(task, before, decision, response)
     stepped = settled(before, stepped)
-    first = filled(episode.begin(task, row)._replace(observation=observation), before)
+    first = filled(_begin(task, row)._replace(observation=observation), before)
     lane = jax.tree.map(functools.partial(jnp.where, fresh), first, stepped)
     decision = _decide(task, lane)
     orders = lane.tally.ending == RUNNING, decision.valid_action, decision.applied_action, decision.params
@@ -201,34 +169,14 @@ def _decide(task: Task, lane: Lane) -> Decision:
     return decision._replace(params=_varying(task, decision.params))
 
 
-def _varying(task: Task, params: Any) -> dict[str, jax.Array]:
+def _varying(task: Task, params: Params) -> dict[str, jax.Array]:
     """The parameters that a row or a disturbance has touched. Only these travel to the host."""
     nominal = named_fields(task.params)
     return {name: value for name, value in named_fields(params).items() if value is not nominal[name]}
 
 
-def _rehearse(task: Task, lane: Lane) -> Any:
-    """A step that is traced and never run. Its reward depends on all that the host's answer does."""
-    decision = episode.decide(task, lane)
-    read = [
-        value for name, value in named_fields(decision.params).items() if name in task.env.parameters_read
-    ]
-    reward = sum(jnp.sum(x, dtype=float) for x in jax.tree.leaves([decision.applied_action, read]))
-    response = jax.tree.map(jnp.asarray, task.env.blank)._replace(reward=reward)
-    return episode.record(task, lane, decision, response)
-
-
-class _StandIn:
-    """The environment as `episode.begin` meets it. The real first observation is put in afterwards."""
-
-    def __init__(self, env: Any) -> None:
-        self._env = env
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
-
-    def reset_env(self, key: jax.Array, params: Any) -> tuple[Any, Any]:
-        return self._env.blank.observation, self._env.blank.state
+def _host(task: Task) -> HostAdapter:
+    return cast(HostAdapter, task.adapter)
 
 
 def _zeros(width: int, like: Any) -> Any:

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxrobust.draws import is_key
-from jaxrobust.engine.tracing import listing
+from jaxrobust.core.draws import is_key
+from jaxrobust.core.tracing import listing
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
@@ -46,4 +46,6 @@ def _pieces(value: Any) -> Iterator[Any]:
 
 def _listed(jaxpr: core.Jaxpr) -> list[Any]:
     inputs, operations, outputs = listing(jaxpr, lambda literal: np.asarray(literal.val, literal.aval.dtype))
+    # Python code has no name that lasts. Whoever takes up stored episodes must run some of them again.
+    operations = [(kind, None if "callback" in kind.name else given, xs) for kind, given, xs in operations]
     return [[aval.str_short() for aval in inputs], operations, outputs]

@@ -1,25 +1,35 @@
 """A job: one task, and a table of rows to run it on."""
 
 import abc
+import copy
 import math
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
 
+from jaxrobust.core.aliases import Array, Device, Params
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.fields import check_exact, is_concrete
+from jaxrobust.core.outcomes import Outcomes, extent
 from jaxrobust.engine.episode import Row, Task, reset_params
-from jaxrobust.errors import InputError
-from jaxrobust.fields import check_exact, is_concrete
+from jaxrobust.engine.traced import Advance, Begin, TracedTask, signature
 
-Outcomes = dict[str, np.ndarray]  # Each [conditions, episodes, ...].
-Reader = Callable[[slice, slice], Outcomes]  # The finished outcomes of these conditions and episodes.
 # Runs a block of conditions and episodes, until the event is set, reporting episodes as they finish.
 Worker = Callable[[slice, slice, threading.Event, Callable[[int], None]], Outcomes]
+Steps = dict[str, np.ndarray]  # A row for each step: its `condition`, its `episode`, and a job's `fields`.
+Traces = dict[Hashable, TracedTask]  # Those made so far for one setup, by their `signature`.
 
+PLACE = ("condition", "episode", "step")
 _MOST_RECORDED_BYTES = 1 << 30
 _MOST_CHECKED = 1 << 18  # Rows whose parameters are worked out beforehand.
+
+
+class Recording(NamedTuple):
+    steps: Steps  # Ordered by condition, episode and step.
+    outcomes: Outcomes  # Of those very steps. What Python code draws may escape the seed.
 
 
 class Job(abc.ABC):
@@ -28,20 +38,134 @@ class Job(abc.ABC):
     Whatever is wrong with a job is refused when it is made, before anything runs.
     """
 
+    stages: ClassVar[tuple[Begin, Advance]]  # What is traced.
     width: int  # Episodes that run together.
     capacity: int  # The most rows in a block.
     together = 1  # Blocks of other multiples of conditions leave lanes idle.
-    is_random: bool  # Whether another seed could give other outcomes.
-    policy_samples: bool
 
-    def __init__(self, task: Task, rows: Row, conditions: int, episodes: int) -> None:
+    def __init__(self, task: Task, rows: Row, conditions: int, episodes: int, traces: Traces) -> None:
         self.task, self.rows, self.conditions, self.episodes = task, rows, conditions, episodes
         self.row = jax.tree.map(_one_row, rows)
         self.horizon = int(task.horizon) if is_concrete(task.horizon) else None
+        if not task.adapter.shows_state:
+            for part in [part for part in rows.disturbance.parts if "state" in part.hooks()]:
+                kind = type(part).__name__
+                raise InputError(
+                    f"{kind} acts on the state, which {task.adapter.name} keeps to itself.", about=kind
+                )
         if is_concrete(rows.params):
             check_exact(task.params, rows.params, "parameter")
         if self.horizon is not None and is_concrete(task.params):
             self._check_disturbance(self.horizon)
+        if (key := signature(task, self.row)) not in traces:
+            traces[key] = TracedTask(task, self.row, *self.stages)
+        self.traced = traces[key].for_task(task)
+        self.program, self.policy_samples = self.traced.program, self.traced.policy_samples
+        self._check_effect(*self.traced.row_reads)
+        # Whether `identity` has all that decides the outcomes. Python code may change unseen.
+        self.is_identified = task.adapter.traces and not self.program.calls_python
+        # Whether another seed could give other outcomes. There is no telling what the host draws.
+        self.is_random = self.traced.is_random or not task.adapter.traces
+
+    @property
+    def columns(self) -> dict[str, Array]:
+        """The shape and dtype of each of an episode's outcomes."""
+        return self.program.outcomes
+
+    @property
+    def fields(self) -> dict[str, Array]:
+        """The same for each of a recorded step's values."""
+        return self.traced.fields
+
+    @abc.abstractmethod
+    def worker(self, device: Device) -> Worker:
+        """Compiles what the device needs. Several threads may then call the result at once."""
+
+    def compile(self, device: Device) -> None:  # noqa: B027
+        """Do ahead of time, on any thread, what `worker` need then not do."""
+
+    @abc.abstractmethod
+    def _play(self, conditions: slice, episodes: slice, outcomes: Outcomes) -> Iterator[Steps]:
+        """Each item is one step of the episodes still running. Those that end go into `outcomes`."""
+
+    @abc.abstractmethod
+    def identity(self) -> Any:
+        """What decides the outcomes besides `rows`, for `identity.digest`."""
+
+    @property
+    def layout(self) -> list[Any]:
+        """What else may decide their rounding, in JSON's types."""
+        return []
+
+    def adopt(self, layout: list[Any]) -> None:  # noqa: B027
+        """Run with the `layout` of an earlier run."""
+
+    def zeros(self, conditions: slice, episodes: slice) -> Outcomes:
+        return {
+            name: np.zeros(extent(conditions, episodes) + x.shape, x.dtype)
+            for name, x in self.columns.items()
+        }
+
+    def record(self, conditions: slice, episodes: slice, keep: Callable[[str], bool] = bool) -> Recording:
+        """Run these episodes, and keep every step's place and those fields whose names pass `keep`."""
+        steps, size, outcomes = [], 0, self.zeros(conditions, episodes)
+        with self.task.call.settings():
+            for step in self._play(conditions, episodes, outcomes):
+                steps.append({name: values for name, values in step.items() if name in PLACE or keep(name)})
+                if (
+                    size := size + sum(values.nbytes for values in steps[-1].values())
+                ) > _MOST_RECORDED_BYTES:
+                    raise InputError(
+                        "The trajectories take more than the limit of 1 GB. Record fewer episodes."
+                    )
+        joined = {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
+        order = np.lexsort([joined[name] for name in reversed(PLACE)])
+        return Recording({name: values[order] for name, values in joined.items()}, outcomes)
+
+    def only(self, conditions: np.ndarray, episodes: np.ndarray) -> Self:
+        """These pairs alone, as the episodes of one condition. They must not share draws."""
+        job = copy.copy(self)
+        job.rows = jax.tree.map(lambda x: x[conditions % x.shape[0], episodes % x.shape[1]][None], self.rows)
+        job.conditions, job.episodes = 1, len(episodes)
+        return job
+
+    def block(
+        self, conditions: slice, episodes: slice, capacity: int, xp: Any = np, together: int = 1
+    ) -> tuple[Row, int]:
+        """Rows on one axis, `bundled` and padded to `capacity`, and how many there are."""
+        size = extent(conditions, episodes)
+        count = math.ceil(size[0] / together) * together * size[1]
+
+        def cut(leaf: Array, like: Array) -> Array:
+            leaf = leaf[conditions] if leaf.shape[0] > 1 else leaf
+            leaf = leaf[:, episodes] if leaf.shape[1] > 1 else leaf
+            flat = bundled(xp.broadcast_to(xp.asarray(leaf, like.dtype), size + like.shape), together, xp)
+            return xp.concatenate([flat, xp.zeros((capacity - count, *like.shape), like.dtype)])
+
+        return jax.tree.map(cut, self.rows, self.row), count
+
+    def _check_effect(self, read: Row, read_later: Row) -> None:
+        """A change that does nothing would read as perfect robustness."""
+        for part, is_read in zip(read.disturbance.parts, read.switches, strict=True):
+            part.check_is_read(is_read)
+        for values in [read.params, *(part.changed_parameters for part in read.disturbance.parts)]:
+            for name, is_read in values.items():
+                if name == "max_steps_in_episode":
+                    raise InputError(
+                        f"{name} cannot vary between episodes. Set it with horizon=.", about=name
+                    )
+                if not is_read:
+                    fault = f"The episode never reads the parameter {name!r}, so changing it has no effect."
+                    raise InputError(fault, about=name)
+        for part, later in zip(self.rows.disturbance.parts, read_later.disturbance.parts, strict=True):
+            if part.needs_time or (
+                part.start is not None and is_concrete(part.start) and part.start.min() > 0
+            ):
+                for name in [name for name, is_read in later.changed_parameters.items() if not is_read]:
+                    fault = (
+                        f"Only the reset reads the parameter {name!r}, so changing it later has no effect."
+                    )
+                    raise InputError(fault, about=name)
 
     def _check_disturbance(self, horizon: int) -> None:
         params, parts = self.task.params, self.rows.disturbance.parts
@@ -59,79 +183,19 @@ class Job(abc.ABC):
         for part, stacked in zip(parts, self.rows.disturbance.parts, strict=True):
             if is_concrete(stacked):
                 part, own = (part, params) if part.in_seconds else (stacked, self.task.params)
-                part.check(self.task.env, own, horizon)
+                part.check(self.task.adapter, own, horizon)
 
-    def _scalar_params(self, row: Row) -> Any:
+    def _scalar_params(self, row: Row) -> Params:
         return jax.tree.map(lambda leaf: None if np.ndim(leaf) else leaf, reset_params(self.task, row))
 
-    @abc.abstractmethod
-    def worker(self, device: Any) -> Worker:
-        """Compiles what the device needs. Several threads may then call the result at once."""
 
-    @abc.abstractmethod
-    def steps(self, conditions: slice, episodes: slice) -> Iterator[dict[str, np.ndarray]]:
-        """The same episodes as they unfold. Each item is one step of those still running, a row for each.
-
-        Its fields are `condition`, `episode`, and those of `episode.describe`.
-        """
-
-    @abc.abstractmethod
-    def identity(self) -> Any:
-        """All that decides the outcomes besides `rows`, for `identity.digest`."""
-
-    @property
-    def layout(self) -> list[Any]:
-        """What else may decide their rounding, in JSON's types."""
-        return []
-
-    def adopt(self, layout: list[Any]) -> None:  # noqa: B027
-        """Run with the `layout` of an earlier run."""
-
-    def trajectories(self, conditions: slice, episodes: slice) -> dict[str, np.ndarray]:
-        """All `steps`, ordered by condition, episode and step."""
-        steps, size = [], 0
-        for step in self.steps(conditions, episodes):
-            steps.append(step)
-            if (size := size + sum(values.nbytes for values in step.values())) > _MOST_RECORDED_BYTES:
-                raise InputError("The trajectories take more than the limit of 1 GB. Record fewer episodes.")
-        joined = {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
-        order = np.lexsort([joined[name] for name in ("step", "episode", "condition")])
-        return {name: values[order] for name, values in joined.items()}
-
-    def block(
-        self, conditions: slice, episodes: slice, capacity: int, xp: Any = np, together: int = 1
-    ) -> tuple[Row, int]:
-        """Rows on one axis, `bundled` and padded to `capacity`, and how many there are."""
-        size = extent(conditions, episodes)
-        count = math.ceil(size[0] / together) * together * size[1]
-
-        def cut(leaf: Any, like: Any) -> Any:
-            leaf = leaf[conditions] if leaf.shape[0] > 1 else leaf
-            leaf = leaf[:, episodes] if leaf.shape[1] > 1 else leaf
-            flat = bundled(xp.broadcast_to(xp.asarray(leaf, like.dtype), size + like.shape), together, xp)
-            return xp.concatenate([flat, xp.zeros((capacity - count, *like.shape), like.dtype)])
-
-        return jax.tree.map(cut, self.rows, self.row), count
-
-
-def devices() -> list[Any]:
+def devices() -> list[Device]:
     """All local devices, unless `jax.default_device` has chosen."""
     chosen = jax.config.values["jax_default_device"]
     return jax.local_devices(backend=chosen) if chosen is None or isinstance(chosen, str) else [chosen]
 
 
-def cut_up(conditions: slice, episodes: slice, across: int, down: int) -> Iterator[tuple[slice, slice]]:
-    """Blocks of at most `across` conditions and `down` episodes."""
-    for e in range(episodes.start, episodes.stop, down):
-        for c in range(conditions.start, conditions.stop, across):
-            yield slice(c, min(c + across, conditions.stop)), slice(e, min(e + down, episodes.stop))
-
-
-def extent(conditions: slice, episodes: slice) -> tuple[int, int]:
-    return conditions.stop - conditions.start, episodes.stop - episodes.start
-
-
-def bundled(table: Any, together: int, xp: Any) -> Any:
+def bundled(table: Array, together: int, xp: Any) -> Array:
     """[conditions, episodes, ...] on one axis, where each episode has `together` conditions side by side."""
     if missing := -len(table) % together:
         table = xp.concatenate([table, table[-1:].repeat(missing, 0)])
@@ -142,12 +206,12 @@ def bundled(table: Any, together: int, xp: Any) -> Any:
     )
 
 
-def unbundled(rows: Any, size: tuple[int, int], together: int) -> Any:
+def unbundled(rows: Array, size: tuple[int, int], together: int) -> Array:
     """The table of this `size` that `bundled` made `rows` from."""
     groups, episodes, rest = math.ceil(size[0] / together), size[1], rows.shape[1:]
     table = rows[: groups * episodes * together].reshape(groups, episodes, together, *rest).swapaxes(1, 2)
     return table.reshape(groups * together, episodes, *rest)[: size[0]]
 
 
-def _one_row(leaf: Any) -> jax.ShapeDtypeStruct:
+def _one_row(leaf: Array) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(leaf.shape[2:], jax.dtypes.canonicalize_dtype(leaf.dtype))

@@ -6,19 +6,20 @@ import os
 import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from jaxrobust.engine.job import Job, Outcomes, Worker, cut_up, devices
-from jaxrobust.progress import episode_bar
+from jaxrobust.core.aliases import Device
+from jaxrobust.core.outcomes import Block, Outcomes, cut_up
+from jaxrobust.core.progress import episode_bar
+from jaxrobust.engine.job import Job, Worker, devices
 
-_MANY_JOBS_A_SEAT = 4
+_MANY_JOBS_A_THREAD = 4
 
 
-class Block(NamedTuple):
-    """A finished tile."""
+class Finished(NamedTuple):
+    """A block of a job, with its outcomes."""
 
     job: Job
     conditions: slice
@@ -26,19 +27,19 @@ class Block(NamedTuple):
     outcomes: Outcomes
 
 
-def run(jobs: Sequence[Job], total: int, progress: bool = True) -> Iterator[Block]:
+def run(jobs: Sequence[Job], total: int, progress: bool = True) -> Iterator[Finished]:
     """Finished blocks in order, holding only a few at a time. `total` rows fill the progress bar."""
-    # With many jobs, whole ones keep every seat busy, and each block costs a little to start and to end.
-    shares = 1 if len(jobs) >= _MANY_JOBS_A_SEAT * seat_count() else seat_count()
+    # With many jobs, whole ones keep every thread busy, and each block costs a little to start and to end.
+    shares = 1 if len(jobs) >= _MANY_JOBS_A_THREAD * thread_count() else thread_count()
     return run_blocks(((job, list(_blocks(job, shares))) for job in jobs), total, progress)
 
 
 def run_blocks(
-    wanted: Iterable[tuple[Job, list[tuple[slice, slice]]]], total: int, progress: bool, done: int = 0
-) -> Generator[Block, None, None]:
+    wanted: Iterable[tuple[Job, list[Block]]], total: int, progress: bool, done: int = 0
+) -> Generator[Finished, None, None]:
     """`run` for blocks of the caller's choosing, when `done` of the `total` rows are finished already."""
-    seats, x64 = _seats(), jax.config.values["jax_enable_x64"]
-    free, pending = collections.deque(seats), collections.deque[Future[Block]]()
+    threads = _threads()
+    free, pending = collections.deque(threads), collections.deque[Future[Finished]]()
     stop, lock = threading.Event(), threading.Lock()
     bar = episode_bar(progress, total, done)
 
@@ -46,21 +47,23 @@ def run_blocks(
         with lock:
             bar.update(episodes)
 
-    def work(job: Job, workers: dict[Any, Worker], conditions: slice, episodes: slice) -> Block:
+    def work(job: Job, workers: dict[Device, Worker], conditions: slice, episodes: slice) -> Finished:
         device = free.popleft()
         try:
-            with jax.enable_x64(x64):  # Threads do not inherit it.
-                return Block(job, conditions, episodes, workers[device](conditions, episodes, stop, report))
+            with job.task.call.settings():  # Threads do not inherit them.
+                return Finished(
+                    job, conditions, episodes, workers[device](conditions, episodes, stop, report)
+                )
         finally:
             free.append(device)
 
-    with bar, ThreadPoolExecutor(len(seats)) as pool:
+    with bar, ThreadPoolExecutor(len(threads)) as pool:
         try:
             for job, blocks in wanted:
-                workers = {device: job.worker(device) for device in set(seats) if blocks}
+                workers = {device: job.worker(device) for device in set(threads) if blocks}
                 for block in blocks:
                     pending.append(pool.submit(work, job, workers, *block))
-                    if len(pending) > 2 * len(seats):
+                    if len(pending) > 2 * len(threads):
                         yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
@@ -82,12 +85,12 @@ def collect(jobs: Sequence[Job], total: int, progress: bool = True) -> Iterator[
             outcomes = {}
 
 
-def seat_count() -> int:
+def thread_count() -> int:
     """How many blocks this process runs at once."""
-    return len(_seats())
+    return len(_threads())
 
 
-def _seats() -> list[Any]:
+def _threads() -> list[Device]:
     """The device of each thread. XLA's own threads do little for small arrays; a tile on each core does."""
     available = devices()
     if len(available) > 1 or available[0].platform != "cpu":
@@ -96,11 +99,11 @@ def _seats() -> list[Any]:
     return available * (cores or 1)
 
 
-def _blocks(job: Job, seats: int) -> Iterator[tuple[slice, slice]]:
-    """Equal blocks, as many for each seat. Each holds every condition if it can, to even out their work."""
+def _blocks(job: Job, threads: int) -> Iterator[Block]:
+    """Equal blocks, as many for each thread. Each holds every condition if it can, to even out their work."""
     groups = math.ceil(job.conditions / job.together)
     width, capacity, rows = job.width // job.together, job.capacity // job.together, groups * job.episodes
-    count = math.ceil(rows / capacity / seats) * seats
+    count = math.ceil(rows / capacity / threads) * threads
     size = min(max(math.ceil(rows / count), width), capacity)
     across = min(groups, size)
     down = min(math.ceil(size / across), capacity // across)

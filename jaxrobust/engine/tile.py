@@ -1,6 +1,7 @@
 """The compiled loop. A tile of rows runs on a fixed number of lanes, each refilled when its episode ends."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,38 +9,43 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxrobust.draws import as_key, is_key
-from jaxrobust.engine.episode import RUNNING
-from jaxrobust.engine.grid import Grid
-from jaxrobust.engine.program import Leaves, Program, reads
-from jaxrobust.engine.scalarize import SMALL, scalarized
-from jaxrobust.engine.shape import Shape
-from jaxrobust.one_kernel import as_one_kernel
+from jaxrobust.core.aliases import Array, Leaves
+from jaxrobust.core.draws import as_key, is_key
+from jaxrobust.core.endings import RUNNING
+from jaxrobust.engine.bundles import Bundles
+from jaxrobust.engine.cpu.one_kernel import as_one_kernel, with_kernels
+from jaxrobust.engine.cpu.scalarize import SMALL, scalarized
+from jaxrobust.engine.program import Program, reads
+from jaxrobust.engine.tiling import Tiling
 
 _VISIBLE = ("tally.state", "observation")  # Kept up to date for trajectories, even if no column reads them.
 _MOST_SCALARS = 256  # In a lane. More, as a physics engine has, take too long to compile one by one.
+
+Lanes = list[Leaves]  # For each leaf of a lane, its pieces.
+OverLanes = Callable[[Any], Any]
 
 
 class Tile(NamedTuple):
     """A tile's progress. Handing it back to `Loop.advance` continues where it stopped."""
 
-    lanes: list[Leaves]  # For each leaf of a lane, its pieces.
-    rows: Any  # [lanes] The row in each lane. Past the tile's count, none.
-    taken: Any  # How many rows have been given a lane.
-    outcomes: dict[str, Any]  # [capacity]
+    lanes: Lanes
+    rows: Array  # [lanes] The row in each lane. Past the tile's count, none.
+    taken: Array  # How many rows have been given a lane.
+    outcomes: dict[str, Array]  # [capacity]
 
 
 class Loop:
     """A program laid out on lanes."""
 
-    def __init__(self, program: Program, shape: Shape) -> None:
-        self.program, self.shape = program, shape
+    def __init__(self, program: Program, tiling: Tiling) -> None:
+        self.program, self.tiling = program, tiling
         # One lane runs unbatched, so that `lax.cond` and `lax.switch` run only the branch taken.
-        self._axis = (shape.width,) if shape.width > 1 else ()
+        self._axis = (tiling.width,) if tiling.width > 1 else ()
         self._live = reads(program, _VISIBLE).lane
-        self._grid = Grid(shape, program.names) if shape.together > 1 else None
+        self._bundles = Bundles(tiling, program.names) if tiling.together > 1 else None
         scalars = sum(leaf.size for leaf in program.lane if leaf.size <= SMALL)
-        self._split = shape.cpu and not shape.is_narrow and scalars <= _MOST_SCALARS
+        self._rewritten = tiling.cpu and tiling.rewritten
+        self._split = self._rewritten and not tiling.is_narrow and scalars <= _MOST_SCALARS
 
     def empty(self, xp: Any = np) -> Tile:
         """A tile before its first step: every lane has ended and holds no row."""
@@ -47,22 +53,22 @@ class Loop:
             [xp.zeros(self._axis + shape, dtype) for shape, dtype in self._pieces(leaf, live)]
             for leaf, live in zip(self.program.lane, self._live, strict=True)
         ]
-        capacity = self.shape.capacity
+        capacity = self.tiling.capacity
         outcomes = {
             name: xp.zeros((capacity, *x.shape), x.dtype) for name, x in self.program.outcomes.items()
         }
         return Tile(lanes, xp.full(self._axis, capacity, np.int32), np.int32(0), outcomes)
 
     def advance(
-        self, operands: Leaves, rows: Leaves, count: Any, tile: Tile, budget: Any
-    ) -> tuple[Tile, Any]:
+        self, operands: Leaves, rows: Leaves, count: Array, tile: Tile, budget: Array
+    ) -> tuple[Tile, Array]:
         """Run the first `count` rows for up to `budget` steps and refills. Also says how many have ended."""
         begin, step, finish = self._over_lanes(operands)
 
         def finished(tile: Tile) -> jax.Array:
             return jnp.minimum(tile.taken, count) - jnp.sum(tile.rows < count, dtype=jnp.int32)
 
-        def round_(carry: tuple[Tile, Any]) -> tuple[Tile, Any]:
+        def round_(carry: tuple[Tile, Array]) -> tuple[Tile, Array]:
             tile, budget = carry
             lanes, budget = self._step_until_refill(step, tile, budget, (tile.taken < count))
             return self._refill(begin, finish, tile._replace(lanes=lanes), rows, count), budget - 1
@@ -70,46 +76,50 @@ class Loop:
         tile, _ = lax.while_loop(lambda c: (finished(c[0]) < count) & (c[1] > 0), round_, (tile, budget))
         return tile, finished(tile)
 
-    def _step_until_refill(self, step: Any, tile: Tile, budget: Any, rows_wait: Any) -> tuple[Any, Any]:
-        """Step until the idle lanes have wasted about what a refill costs: one step of every lane."""
-        width, stride, grid = self.shape.width // self.shape.together, self.shape.stride, self._grid
-        patient = self.shape.lockstep or width == 1
+    def _step_until_refill(
+        self, step: OverLanes, tile: Tile, budget: Array, rows_wait: Array
+    ) -> tuple[Lanes, Array]:
+        """A refill costs about one step of every lane, so it waits until idle lanes have missed that many."""
+        width, stride, bundles = self.tiling.width // self.tiling.together, self.tiling.stride, self._bundles
+        patient = self.tiling.lockstep or width == 1
 
-        def idle(lanes: Any) -> jax.Array:
-            return jnp.sum(has_ended(lanes).all(0) if grid else has_ended(lanes), dtype=jnp.int32)
+        def idle(lanes: Lanes) -> jax.Array:
+            return jnp.sum(has_ended(lanes).all(0) if bundles else has_ended(lanes), dtype=jnp.int32)
 
         def steps(carry: Any) -> Any:
             lanes, budget, waste = carry
             lanes = lax.fori_loop(0, stride, lambda _, lanes: step(lanes), lanes, unroll=True)
             return lanes, budget - 1, idle(lanes) + (0 if patient else waste * rows_wait)
 
-        start = grid.spread(tile.lanes) if grid else tile.lanes, budget, idle(tile.lanes)
+        start = bundles.spread(tile.lanes) if bundles else tile.lanes, budget, idle(tile.lanes)
         loop = functools.partial(lax.while_loop, lambda c: (c[2] < width) & (c[1] > 0), steps)
         # On one lane, scheduling a step's operations would cost more than they do.
-        lanes, budget, _ = loop(start) if self._axis else as_one_kernel(loop, start)
-        return grid.flatten(lanes) if grid else lanes, budget
+        lanes, budget, _ = as_one_kernel(loop, start) if self._rewritten and not self._axis else loop(start)
+        return bundles.flatten(lanes) if bundles else lanes, budget
 
-    def _refill(self, begin: Any, finish: Any, tile: Tile, rows: Leaves, count: Any) -> Tile:
+    def _refill(self, begin: OverLanes, finish: OverLanes, tile: Tile, rows: Leaves, count: Array) -> Tile:
         """Write out the episodes that have ended, and give their lanes the next rows."""
         ended = has_ended(tile.lanes)
-        if self.shape.lockstep or not self._axis:
+        if self.tiling.lockstep or not self._axis:
             return lax.cond(
                 ended.all(), lambda: self._refill_all(begin, finish, tile, rows, count), lambda: tile
             )
-        ended = ended.reshape(-1, self.shape.together).all(1).repeat(self.shape.together)
-        place = jnp.where(ended, tile.rows, self.shape.capacity)
+        ended = ended.reshape(-1, self.tiling.together).all(1).repeat(self.tiling.together)
+        place = jnp.where(ended, tile.rows, self.tiling.capacity)
         write = lambda column, values: column.at[place].set(values, mode="drop")  # noqa: E731
         outcomes = jax.tree.map(write, tile.outcomes, finish(tile.lanes))
         rank = jnp.cumsum(ended, dtype=jnp.int32)
-        index = jnp.where(ended, jnp.minimum(tile.taken + rank - 1, self.shape.capacity), tile.rows)
+        index = jnp.where(ended, jnp.minimum(tile.taken + rank - 1, self.tiling.capacity), tile.rows)
         fresh = _idle_past(count, index, begin([leaf.at[index].get(mode="clip") for leaf in rows]))
         choose = lambda new, old: jnp.where(ended.reshape(-1, *[1] * (new.ndim - 1)), new, old)  # noqa: E731
         lanes = jax.tree.map(choose, fresh, tile.lanes)
         return Tile(lanes, index, jnp.minimum(tile.taken + rank[-1], count), outcomes)
 
-    def _refill_all(self, begin: Any, finish: Any, tile: Tile, rows: Leaves, count: Any) -> Tile:
+    def _refill_all(
+        self, begin: OverLanes, finish: OverLanes, tile: Tile, rows: Leaves, count: Array
+    ) -> Tile:
         """With all lanes free at once, their rows are consecutive and need no gather or scatter."""
-        width = self.shape.width
+        width = self.tiling.width
 
         def write(column: jax.Array, values: jax.Array) -> jax.Array:
             # The first refill has nothing to write, and its zeros are overwritten by the second.
@@ -122,9 +132,9 @@ class Loop:
         lanes = _idle_past(count, index, begin([read(leaf) for leaf in rows]))
         return Tile(lanes, index, tile.taken + width, jax.tree.map(write, tile.outcomes, finish(tile.lanes)))
 
-    def _over_lanes(self, operands: Leaves) -> tuple[Any, Any, Any]:
-        """The program's `begin`, `step` and `finish` for all lanes. With a grid, `step` takes them spread."""
-        program, grid = self.program, self._grid
+    def _over_lanes(self, operands: Leaves) -> tuple[OverLanes, OverLanes, OverLanes]:
+        """The program's `begin`, `step` and `finish` for all lanes. In bundles, `step` takes them spread."""
+        program, bundles = self.program, self._bundles
         stages = [
             lambda row: self.pack(program.begin(operands, row)),
             lambda lane: self.pack(program.step(operands, self.unpack(lane))),
@@ -132,14 +142,14 @@ class Loop:
         ]
         begin, step, finish = map(scalarized, stages) if self._split else stages
         if not self._axis:
-            return begin, step, finish
-        if grid is None:
+            return begin, with_kernels(step) if self._rewritten else step, finish
+        if bundles is None:
             return jax.vmap(begin), jax.vmap(step), jax.vmap(finish)
-        rows = Grid(self.shape, [name for name in program.names if name.startswith("row.")])
-        begin_spread = rows.map(begin, grid)
+        rows = Bundles(self.tiling, [name for name in program.names if name.startswith("row.")])
+        begin_spread = rows.map(begin, bundles)
         return (
-            lambda row: grid.flatten(begin_spread(rows.spread(row))),
-            grid.map(step, grid),
+            lambda row: bundles.flatten(begin_spread(rows.spread(row))),
+            bundles.map(step, bundles),
             jax.vmap(finish),
         )
 
@@ -154,7 +164,7 @@ class Loop:
             else [(leaf.shape, leaf.dtype)]
         )
 
-    def pack(self, lane: Leaves) -> list[Leaves]:
+    def pack(self, lane: Leaves) -> Lanes:
         packed = []
         for value, leaf, live in zip(lane, self.program.lane, self._live, strict=True):
             pieces = self._pieces(leaf, live)
@@ -163,7 +173,7 @@ class Loop:
             packed.append([value] if whole else list(jnp.unstack(value.ravel())) if pieces else [])
         return packed
 
-    def unpack(self, packed: list[Leaves]) -> Leaves:
+    def unpack(self, packed: Lanes) -> Leaves:
         lane = []
         for pieces, leaf in zip(packed, self.program.lane, strict=True):
             if not pieces:
@@ -176,9 +186,9 @@ class Loop:
         return lane
 
 
-def has_ended(lanes: list[Leaves]) -> jax.Array:
+def has_ended(lanes: Lanes) -> jax.Array:
     return lanes[0][0] != RUNNING
 
 
-def _idle_past(count: Any, index: jax.Array, lanes: list[Leaves]) -> list[Leaves]:
+def _idle_past(count: Array, index: jax.Array, lanes: Lanes) -> Lanes:
     return [[jnp.where(index < count, lanes[0][0], 0)], *lanes[1:]]

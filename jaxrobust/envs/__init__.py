@@ -1,1 +1,1 @@
-"""Environments as pure gymnax step functions."""
+"""The environment protocol, the registry of its adapters, and our own environments."""

@@ -8,7 +8,7 @@ import numpy as np
 from flax import struct
 from gymnax.environments import environment, spaces
 
-from jaxrobust.errors import real_number
+from jaxrobust.core.errors import real_number
 
 
 @struct.dataclass

@@ -12,11 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxrobust.errors import InputError, blaming
+from jaxrobust.core.errors import InputError, blaming
+from jaxrobust.core.spaces import is_float, shapes_of
 from jaxrobust.policies.policy import Percept, Policy
-from jaxrobust.spaces import is_float, shapes_of
 
 SLOWER = "runs in Python on every step, which is slower than a policy written in JAX"
+TWO_ANSWERS = (
+    "The policy gave two answers to one observation. If it keeps state, write it as a MemoryPolicy. "
+    "If it draws random numbers, draw them from a Policy's key, or use from_numpy(function, samples=True)."
+)
 
 # The engine calls from a thread on each core, and users' code is seldom written for that.
 _ONE_AT_A_TIME = threading.RLock()
@@ -38,10 +42,6 @@ class Same:
 
     def __call__(self, *arguments: Any) -> Any:
         return self.value(*arguments)
-
-    def __reduce__(self) -> Any:
-        """Without the address, which means nothing in a copy."""
-        return self.of, (self.value,)
 
 
 def on_host(batch: Callable[..., Any], like: Any, *inputs: Any, key: jax.Array | None = None) -> Any:
@@ -186,10 +186,7 @@ def try_out(batch: Callable[[Any], Any], observation: Any, action: Any, samples:
             )
         pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=False)
         if not (samples or all(np.allclose(a, b, equal_nan=True) for a, b in pairs)):
-            raise InputError(
-                "The policy gave two answers to one observation. If it keeps state, write it as a "
-                "MemoryPolicy; if it draws random numbers, use from_numpy(function, samples=True)."
-            )
+            raise InputError(TWO_ANSWERS)
     return samples
 
 

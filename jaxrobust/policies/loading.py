@@ -1,34 +1,36 @@
-"""Opening a policy from disk, whether `save_policy` or Stable-Baselines3 wrote it."""
+"""Opening a policy from disk, with the reader of its format."""
 
 import os
-import re
 from pathlib import Path
-from typing import Any, Literal
 
-from jaxrobust.errors import InputError, whole_number
-from jaxrobust.paths import as_path, reading
-from jaxrobust.policies import saved, sb3
+from jaxrobust.core.aliases import Env, Params
+from jaxrobust.core.errors import InputError, invalid, whole_number
+from jaxrobust.core.paths import as_path, listing, reading
+from jaxrobust.envs.registry import resolve
+from jaxrobust.policies.formats import point_based, saved, sb3
+from jaxrobust.policies.formats.protocol import Format, Normalization, Request, SavedEnvironment
 from jaxrobust.policies.policy import AnyPolicy
-from jaxrobust.policies.saved.environment import SavedEnvironment
-from jaxrobust.policies.saved.folder import MANIFEST, holds_policy
-from jaxrobust.policies.sb3 import folders
 
-_IN_SEQUENCE = re.compile(r"((step|checkpoint|ckpt|itr|epoch)s?[-_]?)?\d+")
+# The first that holds a path reads it.
+FORMATS = [saved.FORMAT, point_based.FORMAT, sb3.FORMAT]
+
+_STABLE_LEARNING_CONTROL = ("torch_save", "tf2_save", "vars.pkl")
 
 
 def load_policy(
     path: str | os.PathLike[str],
-    env: Any = None,
+    env: Env = None,
     *,
-    params: Any = None,
+    params: Params = None,
     deterministic: bool | None = None,
     checkpoint: int | None = None,
-    normalization: str | os.PathLike[str] | Literal[False] | None = None,
+    normalization: Normalization = None,
 ) -> AnyPolicy:
-    """A saved policy or a Stable-Baselines3 agent, acting on raw observations. No code in the file is run.
+    """A policy from disk, acting on raw observations. No code in the file is run.
 
     Args:
-        path: A folder from `save_policy`, a Stable-Baselines3 zip, or a run's folder that holds either.
+        path: A folder from `save_policy`, a Stable-Baselines3 zip, a run's folder that holds either, or a
+            point-based agent's `.npz`.
         env: An id or an environment, whose spaces must fit the policy's.
         params: The environment's parameters, if not its defaults.
         deterministic: False samples actions. By default only a policy with no other mode does.
@@ -37,47 +39,56 @@ def load_policy(
             looked for beside the checkpoint, and an agent that shows a need for one is refused without it.
     """
     if not isinstance(deterministic, bool | None):
-        raise InputError(f"deterministic must be True or False, not {deterministic!r}.")
-    found = _find(path, checkpoint)
-    if not holds_policy(found):
-        policy: AnyPolicy = sb3.read_policy(found, env, params, normalization)
-    elif normalization is None:
-        policy = saved.read_policy(found, env, params, must_be_greedy=deterministic is True)
-    else:
+        raise invalid("deterministic", f"must be True or False, not {deterministic!r}")
+    kind, found = _find(path, checkpoint)
+    if normalization is not None and not kind.takes_normalization:
         raise InputError(
             f"{found} holds its own normalisation. normalization= is for Stable-Baselines3 files."
         )
+    adapter, params = (None, None) if env is None else resolve(env, params)
+    policy = kind.read(found, Request(adapter, params, deterministic, normalization))
     return policy.sampled() if deterministic is False else policy
 
 
 def saved_environment(path: str | os.PathLike[str], checkpoint: int | None = None) -> SavedEnvironment:
     """The environment that a saved policy or an RL Zoo run names. Its `make()` gives `(env, params)`."""
-    found = _find(path, checkpoint)
-    if holds_policy(found):
-        return saved.read_environment(found)
-    return SavedEnvironment(sb3.zoo_environment(found), {}, {})
+    kind, found = _find(path, checkpoint)
+    return kind.environment(found)
 
 
-def _find(path: Any, checkpoint: Any) -> Path:
-    """The checkpoint with that number. Without one, a folder of numbered saved policies gives its last."""
-    path = as_path("path", path)
-    with reading(path, "a folder of checkpoints"):
-        path = path.parent if path.name == MANIFEST else path
-        inside = sorted(file.parent for file in path.glob(f"*/{MANIFEST}"))
-        ours = [(int(match[0]), folder) for folder in inside if (match := re.search(r"\d+$", folder.name))]
+def _find(given: str | os.PathLike[str], checkpoint: int | None) -> tuple[Format, Path]:
+    path = as_path("path", given)
+    with reading(path, "a policy or a folder of checkpoints"):
         if checkpoint is None:
-            if not inside or holds_policy(path):
-                return path
-            # Folders such as seed_0 and seed_1 are no sequence, so the last is no better than another.
-            if not all(_IN_SEQUENCE.fullmatch(folder.name) for folder in inside):
-                raise InputError(f"This folder holds saved policies ({folders.listing(inside)}). Give one.")
-            checkpoint = max(ours)[0]
-        number = whole_number("checkpoint", checkpoint, least=0)
-        numbered = sorted(ours + folders.numbered(path))
-        matches = [file for each, file in numbered if each == number]
-        if len(matches) > 1:
-            raise InputError(f"Several checkpoints have the number {number}: {folders.listing(matches)}.")
-        if not matches:
-            numbers = ", ".join(str(each) for each, _ in numbered[:30]) + ", ..." * (len(numbered) > 30)
-            raise InputError(f"There is no checkpoint {number}. The numbered ones are: {numbers or 'none'}.")
-        return matches[0]
+            checkpoint = next((n for kind in FORMATS if (n := kind.latest(path)) is not None), None)
+        if checkpoint is not None:
+            path = _numbered(path, whole_number("checkpoint", checkpoint, least=0))
+        for kind in FORMATS:
+            if kind.holds(path):
+                return kind, path
+        raise _unreadable(path)
+
+
+def _numbered(folder: Path, number: int) -> Path:
+    numbered = sorted(each for kind in FORMATS for each in kind.numbered(folder))
+    matches = [path for each, path in numbered if each == number]
+    if len(matches) > 1:
+        raise InputError(f"Several checkpoints have the number {number}: {listing(matches)}.")
+    if not matches:
+        numbers = ", ".join(str(each) for each, _ in numbered[:30]) + ", ..." * (len(numbered) > 30)
+        raise InputError(f"There is no checkpoint {number}. The numbered ones are: {numbers or 'none'}.")
+    return matches[0]
+
+
+def _unreadable(path: Path) -> InputError:
+    if not path.exists():
+        return InputError("There is no such file or folder.")
+    if inside := sorted(path.glob("*/*.zip")):
+        return InputError(f"It holds no policy itself. Give one run's folder, such as {inside[0].parent}.")
+    what = f"holds no checkpoint: it is neither {', nor '.join(kind.name for kind in FORMATS)}"
+    if any((path / name).exists() for name in _STABLE_LEARNING_CONTROL):
+        what = "is in Stable Learning Control's own format, which only its code can read"
+    return InputError(
+        f"It {what}. Put the actor's weights in a jaxrobust.Policy(apply, weights), "
+        "write it with jaxrobust.save_policy(policy, folder, env), and give that folder."
+    )

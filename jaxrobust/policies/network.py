@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from flax import linen, nnx
 
-from jaxrobust.errors import InputError
-from jaxrobust.fields import named_fields
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.fields import named_fields
+from jaxrobust.core.spaces import is_float
 from jaxrobust.policies.policy import INVALID_CHOICE, AnyPolicy, MemoryPolicy, Percept, Policy, best_choice
-from jaxrobust.spaces import is_float
 
 Call = Callable[..., Any]
 

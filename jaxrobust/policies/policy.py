@@ -1,8 +1,6 @@
 """The two forms of policy, with and without memory. Both act on one observation."""
 
 import operator
-import os
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -11,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxrobust.errors import InputError
-from jaxrobust.fields import is_concrete
+from jaxrobust.core.aliases import Action, Memory, Observation, Weights
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.fields import is_concrete
 
 INVALID_CHOICE = -1
 
@@ -20,8 +19,8 @@ INVALID_CHOICE = -1
 class Percept(NamedTuple):
     """What a policy with memory is told before it acts."""
 
-    observation: Any
-    last_action: Any  # As the policy commanded it, before any disturbance. Zero on step 0.
+    observation: Observation
+    last_action: Action  # As the policy commanded it, before any disturbance. Zero on step 0.
     last_reward: jax.Array  # Zero on step 0.
     step: jax.Array  # From 0.
 
@@ -29,7 +28,7 @@ class Percept(NamedTuple):
 class _Variants:
     """The policies that one policy stands for."""
 
-    params: Any
+    params: Weights
     sample: Callable[..., Any] | None
     replace: Callable[..., Any]
 
@@ -56,19 +55,21 @@ class Policy(_Variants, struct.PyTreeNode):
     """
 
     apply: Callable[..., Any] = struct.field(pytree_node=False)
-    params: Any = None
+    params: Weights = None
     logits: Callable[..., jax.Array] | None = struct.field(pytree_node=False, default=None)
     name: str | None = struct.field(pytree_node=False, default=None)
     sample: Callable[..., Any] | None = struct.field(pytree_node=False, default=None)
     keeps_key: bool = struct.field(pytree_node=False, default=False)
 
-    def __call__(self, observation: Any, key: jax.Array | None = None) -> Any:
+    def __call__(self, observation: Observation, key: jax.Array | None = None) -> Action:
         return self.apply(self.params, observation, jax.random.key(0) if key is None else key)
 
-    def start(self, key: jax.Array) -> Any:
+    def start(self, key: jax.Array) -> Memory:
         return key if self.keeps_key else None
 
-    def act(self, memory: Any, percept: Percept, key: jax.Array) -> tuple[Any, Any, dict[str, jax.Array]]:
+    def act(
+        self, memory: Memory, percept: Percept, key: jax.Array
+    ) -> tuple[Action, Memory, dict[str, jax.Array]]:
         return self(percept.observation, memory if self.keeps_key else key), memory, {}
 
 
@@ -84,15 +85,17 @@ class MemoryPolicy(_Variants, struct.PyTreeNode):
 
     init: Callable[..., Any] = struct.field(pytree_node=False)
     apply: Callable[..., Any] = struct.field(pytree_node=False)
-    params: Any = None
+    params: Weights = None
     name: str | None = struct.field(pytree_node=False, default=None)
     lanes: int | None = struct.field(pytree_node=False, default=None)
     sample: Callable[..., Any] | None = struct.field(pytree_node=False, default=None)
 
-    def start(self, key: jax.Array) -> Any:
+    def start(self, key: jax.Array) -> Memory:
         return self.init(self.params, key)
 
-    def act(self, memory: Any, percept: Percept, key: jax.Array) -> tuple[Any, Any, dict[str, jax.Array]]:
+    def act(
+        self, memory: Memory, percept: Percept, key: jax.Array
+    ) -> tuple[Action, Memory, dict[str, jax.Array]]:
         match self.apply(self.params, memory, percept, key):
             case (action, memory):
                 return action, memory, {}
@@ -104,37 +107,6 @@ class MemoryPolicy(_Variants, struct.PyTreeNode):
 AnyPolicy = Policy | MemoryPolicy
 
 
-def same_but_for_weights(first: AnyPolicy, second: AnyPolicy) -> bool:
-    """Whether both are the same functions on arrays of the same types, as a run's checkpoints are."""
-    ours, theirs = jax.tree.leaves(first), jax.tree.leaves(second)
-    structures: list[Any] = [jax.tree.structure(policy.replace(name=None)) for policy in (first, second)]
-    arrays = all(isinstance(x, jax.Array | np.ndarray | np.generic) for x in ours + theirs)
-    return arrays and operator.eq(*structures) and [*map(jax.typeof, ours)] == [*map(jax.typeof, theirs)]
-
-
 def best_choice(scores: jax.Array) -> jax.Array:
     """The index of the greatest score. A NaN among them gives an invalid action, not a plausible one."""
     return jnp.where(jnp.isnan(scores).any(), INVALID_CHOICE, jnp.argmax(scores).astype(jnp.int32))
-
-
-def as_policy(policy: Any) -> AnyPolicy:
-    """A policy from itself, a network, an object with `predict`, or an `observation -> action` function."""
-    if isinstance(policy, AnyPolicy):
-        return policy
-    from jaxrobust.policies import host, network, predict  # They build on this module.
-
-    if isinstance(policy, str | os.PathLike):
-        raise InputError(f"{str(policy)!r} is not a policy. Open a checkpoint with load_policy(path, env).")
-    if isinstance(policy, type):
-        raise InputError(f"{policy.__name__} is a class. Pass a policy that was made from it.")
-    if network.is_network(policy):
-        return network.from_network(policy)
-    if hasattr(policy, "predict"):
-        adapted = predict.from_predict(policy)
-        warnings.warn(f"{adapted.name}.predict {host.SLOWER}, or one from load_policy.", stacklevel=1)
-        return adapted
-    if hasattr(policy, "make_act") or hasattr(policy, "global_step"):
-        raise InputError("Make a policy of a rejax agent with from_rejax(algorithm, state).")
-    if not callable(policy):
-        raise InputError(f"Expected a Policy or an `observation -> action` function, not {policy!r:.60}.")
-    return host.from_function(policy)

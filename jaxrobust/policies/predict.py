@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrobust.errors import InputError, blaming
+from jaxrobust.core.errors import InputError, blaming
 from jaxrobust.policies.host import Same, as_floats, from_function, on_host, try_out
 from jaxrobust.policies.policy import AnyPolicy, MemoryPolicy, Percept
 

@@ -6,11 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from jaxrobust.results.result import Report
+from jaxrobust.results.display import amount
+from jaxrobust.results.result import BaseResult
 
 
-class BreakingPoint(Report, kind="breaking_point"):
+class BreakingPoint(BaseResult, kind="breaking_point"):
     """`summary` has one row, or one for each strength of the second disturbance."""
+
+    one_panel = True
 
     @property
     def curve(self) -> pd.DataFrame:
@@ -30,7 +33,7 @@ class BreakingPoint(Report, kind="breaking_point"):
         return (breaking_plots.region if self.settings["against"] else breaking_plots.crossing)(self, ax)
 
 
-class Audit(Report, kind="audit"):
+class Audit(BaseResult, kind="audit"):
     """`summary` has a row for each disturbance, the weakest point first."""
 
     @property
@@ -66,11 +69,6 @@ class Audit(Report, kind="audit"):
         from jaxrobust.results import breaking_plots
 
         return {"ranking": self.plot().figure, "weakest": breaking_plots.weakest(self)[0].figure}
-
-
-def amount(value: float, whole: bool) -> str:
-    """A strength of an audit."""
-    return f"{value:.0f}" if whole else f"{float(f'{100 * value:.3g}'):,g}%"
 
 
 def _findings(summary: pd.DataFrame, show: Callable[[Any, float], str]) -> pd.DataFrame:

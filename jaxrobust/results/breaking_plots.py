@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
-from jaxrobust.results.breaking import amount
+from jaxrobust.results.display import amount
 from jaxrobust.results.plots import band, legend, panels, suptitle, text, title
 
 _WEAKEST = 9

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from jaxrobust.results.display import number_format
-from jaxrobust.results.result import Report
+from jaxrobust.results.result import BaseResult
 
 OVERALL = "mean of all"
 _MOST_ROWS = 40  # In a plot.
 
 
-class Comparison(Report, kind="compare"):
+class Comparison(BaseResult, kind="compare"):
     """`summary` has a row per pair and condition, and one for the mean over conditions."""
 
     @property

@@ -86,3 +86,8 @@ def _column(summary: pd.DataFrame, name: str) -> list[str]:
     else:
         ranges = [f" ± {half:{form}}" for half in (highs - lows) / 2]
     return [cell + ("" if math.isnan(low) else r) for cell, r, low in zip(cells, ranges, lows, strict=True)]
+
+
+def amount(value: float, whole: bool) -> str:
+    """A strength of an audit."""
+    return f"{value:.0f}" if whole else f"{float(f'{100 * value:.3g}'):,g}%"

@@ -1,102 +1,71 @@
 """A result on disk: a folder with a JSON manifest, Parquet tables and NumPy arrays. Nothing is pickled."""
 
-import contextlib
 import hashlib
 import json
 import os
 import shutil
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-import filelock
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
 
-from jaxrobust.errors import InputError
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.folders import OVERWRITE, OutputFolder, reporting
 from jaxrobust.results.stored import StoredFile, StoredTable, Tables, checksum, parquet_options
 
 FORMAT_VERSION = 1
 MANIFEST = "result.json"
 UNFINISHED = "unfinished"  # A study that streams keeps its work in this subfolder until it is whole.
 JOURNAL = f"{UNFINISHED}/study.json"
-_ARRAYS, _REPLAY, _SCRATCH, _LOCK = "arrays.npz", "replay.npz", ".saving", ".lock"
-_LOCK_SECONDS = 1.0
+_ARRAYS, _REPLAY = "arrays.npz", "replay.npz"
 _CSV_ROWS = 1 << 14
-_REMEDY = "Choose another folder, or pass overwrite=True."
 
 Contents = tuple[str, dict[str, Any], Tables, dict[str, np.ndarray]]
-
-
-class FolderTakenError(InputError):
-    """A folder holds other work than the one that was to be saved or resumed there."""
 
 
 class Writable(Protocol):
     def write(self, path: Path) -> None: ...
 
 
-@contextlib.contextmanager
-def reporting(folder: Path, advice: str = "") -> Iterator[None]:
-    """A full disk, or a folder that cannot be written, as a plain message."""
-    try:
-        yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
-        raise InputError(f"Cannot save to {folder}: {cause}. {advice}".strip()) from None
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The folder for this job alone. The system frees the lock of a process that is killed."""
-    lock = filelock.FileLock(folder / _LOCK, timeout=_LOCK_SECONDS)
-    with reporting(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            held = lock.acquire()
-        except filelock.Timeout:
-            raise InputError(f"Another job is writing to {folder}. Wait, or choose another folder.") from None
-    with held:
-        yield
-
-
-def write(folder: Path, contents: Contents, overwrite: bool, replay: Writable | None = None) -> None:
+def write(path: Path, contents: Contents, overwrite: bool, replay: Writable | None = None) -> None:
     """Save all or nothing. Whatever else the folder holds stays, and so does a different result."""
-    with locked(folder), reporting(folder):
-        manifest, earlier = _manifest_of(contents, replay), _manifest(folder)
+    folder = OutputFolder(path, OVERWRITE)
+    with folder.lock(), reporting(path):
+        manifest, earlier = _manifest_of(contents, replay), _manifest(path)
         if not overwrite:
             if earlier and earlier["digest"] != manifest["digest"]:
-                raise FolderTakenError(f"{folder} holds a different result. {_REMEDY}")
-            if not earlier and (folder / JOURNAL).exists():
-                raise FolderTakenError(f"{folder} holds an unfinished study. {_REMEDY}")
-            check_room(folder, manifest, _REMEDY)
+                raise folder.taken("a different result")
+            if not earlier and (path / JOURNAL).exists():
+                raise folder.taken("an unfinished study")
+            folder.check_room(names(manifest), own=names(earlier))
         put(folder, contents, replay)
 
 
-def put(folder: Path, contents: Contents, replay: Writable | None) -> None:
+def put(folder: OutputFolder, contents: Contents, replay: Writable | None, advice: str = "") -> None:
     """`write`, for a caller that holds the lock and has checked that nothing will be lost."""
-    manifest, earlier, scratch = _manifest_of(contents, replay), _manifest(folder), folder / _SCRATCH
-    shutil.rmtree(scratch, ignore_errors=True)  # A killed job's.
-    scratch.mkdir()
-    try:
-        _fill(scratch, contents, replay)
-        manifest["checksums"] = {}
-        for name in manifest["tables"]:
-            with (scratch / f"{name}.parquet").open("rb") as file:
+    manifest: dict[str, Any] = _manifest_of(contents, replay) | {"checksums": {}}
+    _, _, tables, arrays = contents
+    with folder.publishing(MANIFEST, names(_manifest(folder.path)), advice) as new:
+        for name, table in tables.data.items():
+            path = new / f"{name}.parquet"
+            if isinstance(table, pd.DataFrame):
+                table.to_parquet(path, **parquet_options(table))
+            else:
+                table.write(path)
+            with path.open("rb") as file:
                 manifest["checksums"][name] = checksum(file)
-        (scratch / MANIFEST).write_text(json.dumps(manifest, indent=2), encoding="utf-8")
-        for name in _files(manifest):
-            _flush(scratch / name)
-        for name in reversed(_files(earlier) if earlier else []):  # Its manifest first: no mixture opens.
-            (folder / name).unlink(missing_ok=True)
-        for name in _files(manifest):
-            (scratch / name).replace(folder / name)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-    discard_work(folder)
+        write_csv(tables["summary"], new / "summary.csv")
+        if arrays:
+            np.savez(new / _ARRAYS, allow_pickle=False, **arrays)
+        if replay:
+            replay.write(new / _REPLAY)
+        (new / MANIFEST).write_text(json.dumps(manifest, indent=2), encoding="utf-8")
+    discard_work(folder.path)
 
 
 def discard_work(folder: Path) -> None:
@@ -105,18 +74,6 @@ def discard_work(folder: Path) -> None:
         for part in (folder / UNFINISHED).glob("*.parquet*"):
             part.unlink()
         shutil.rmtree(folder / UNFINISHED)
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A place to write a file, which then appears at `path` whole or not at all."""
-    scratch = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    try:
-        yield scratch
-        _flush(scratch)
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def read(folder: Path) -> tuple[Contents, StoredFile | None]:
@@ -166,12 +123,18 @@ def read_json(path: Path, keys: tuple[str, ...]) -> dict[str, Any] | None:
         raise InputError(f"{path} is damaged, or is not jaxrobust's: {error!r}.") from None
 
 
-def check_room(folder: Path, manifest: Mapping[str, Any], remedy: str) -> None:
-    """Refuse to write over a file that belongs to no result."""
-    earlier = _manifest(folder)
-    for name in _files(manifest):
-        if (folder / name).exists() and not (earlier and name in _files(earlier)):
-            raise FolderTakenError(f"{folder / name} exists and is not part of a result. {remedy}")
+def names(manifest: Mapping[str, Any] | None) -> list[str]:
+    """The files of a result."""
+    if manifest is None:
+        return []
+    tables = [f"{name}.parquet" for name in manifest["tables"]]
+    return [
+        *tables,
+        *[_ARRAYS] * manifest["arrays"],
+        *[_REPLAY] * manifest["replay"],
+        "summary.csv",
+        MANIFEST,
+    ]
 
 
 def write_csv(table: pd.DataFrame, path: str | os.PathLike[str], append: bool = False) -> None:
@@ -197,26 +160,6 @@ def _as_text(value: Any) -> str:
     return "'" * formula + str(value)
 
 
-def _fill(scratch: Path, contents: Contents, replay: Writable | None) -> None:
-    _, _, tables, arrays = contents
-    for name, table in tables.data.items():
-        if isinstance(table, pd.DataFrame):
-            table.to_parquet(scratch / f"{name}.parquet", **parquet_options(table))
-        else:
-            table.write(scratch / f"{name}.parquet")
-    write_csv(tables["summary"], scratch / "summary.csv")
-    if arrays:
-        np.savez(scratch / _ARRAYS, allow_pickle=False, **arrays)
-    if replay:
-        replay.write(scratch / _REPLAY)
-
-
-def _flush(path: Path) -> None:
-    """Otherwise a power cut could leave an empty file under the final name."""
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
-
-
 def _manifest_of(contents: Contents, replay: Writable | None) -> dict[str, Any]:
     kind, settings, tables, arrays = contents
     return {
@@ -234,17 +177,6 @@ def _manifest(folder: Path) -> dict[str, Any] | None:
     return read_json(
         folder / MANIFEST, ("kind", "tables", "checksums", "arrays", "replay", "digest", "settings")
     )
-
-
-def _files(manifest: Mapping[str, Any]) -> list[str]:
-    tables = [f"{name}.parquet" for name in manifest["tables"]]
-    return [
-        *tables,
-        *[_ARRAYS] * manifest["arrays"],
-        *[_REPLAY] * manifest["replay"],
-        "summary.csv",
-        MANIFEST,
-    ]
 
 
 def _digest(contents: Contents) -> str:

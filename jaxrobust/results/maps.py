@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps, colors, patches
 
-from jaxrobust.errors import InputError, unknown
+from jaxrobust.core.errors import InputError, unknown
 from jaxrobust.results import plots
 from jaxrobust.results.plots import column, label_axis, panels, series, suptitle, title
 

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from jaxrobust.errors import InputError, unknown
+from jaxrobust.core.errors import InputError, unknown
 from jaxrobust.results import statistics
 from jaxrobust.results.display import subject
 

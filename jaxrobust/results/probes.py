@@ -5,20 +5,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxrobust.errors import whole_number
+from jaxrobust.core.errors import whole_number
 from jaxrobust.results import statistics
-from jaxrobust.results.result import Report
+from jaxrobust.results.result import BaseResult
 from jaxrobust.results.summary import flatten
 
 REGIONS = ("within", "outside")
 
 
-class ProbeResult(Report, kind="probe"):
+class ProbeResult(BaseResult, kind="probe"):
     """`summary` is indexed `within` and `outside`.
 
     After a sweep it is indexed by condition first, and all arrays but `states` and `distances` gain a
     leading axis of conditions.
     """
+
+    derived, one_panel = ("by_distance",), True
 
     @property
     def states(self) -> np.ndarray:
@@ -58,10 +60,8 @@ class ProbeResult(Report, kind="probe"):
         edges = np.linspace(0, reach, whole_number("bands", bands, most=1000) + 1)
         band = np.digitize(self.distances[within:], edges[1:-1])
         scores = np.atleast_2d(self.scores)[:, within:]
-        groups = {
-            f"{edges[i]:.3g}–{edges[i + 1]:.3g}": scores[:, band == i] for i in range(bands if reach else 1)
-        }
-        table = score_table(groups, "distance", self.settings)
+        groups = {f"{edges[i]:.3g}–{edges[i + 1]:.3g}": band == i for i in range(bands if reach else 1)}
+        table = score_table(scores, groups, "distance", self.settings, {})
         repeats = len(table) // len(groups)
         table.insert(0, "distance_high", np.tile(edges[1 : len(groups) + 1], repeats))
         table.insert(0, "distance_low", np.tile(edges[: len(groups)], repeats))
@@ -74,9 +74,20 @@ class ProbeResult(Report, kind="probe"):
         return plots.probes(self, ax)
 
 
-def score_table(groups: dict[str, np.ndarray], index: str, settings: dict[str, Any]) -> pd.DataFrame:
-    """A row per condition and group, from each group's scores [conditions, probes]."""
-    columns = [flatten(_figures(scores, settings["baseline"])) for scores in groups.values()]
+def score_table(
+    scores: np.ndarray,
+    groups: dict[str, Any],
+    index: str,
+    settings: dict[str, Any],
+    measures: dict[str, np.ndarray],
+) -> pd.DataFrame:
+    """A row for each condition and each group of probes, from arrays [conditions, probes]."""
+    columns = [
+        flatten(
+            _figures(scores[:, chosen], {n: x[:, chosen] for n, x in measures.items()}, settings["baseline"])
+        )
+        for chosen in groups.values()
+    ]
     table = {name: np.stack([column[name] for column in columns], 1).ravel() for name in columns[0]}
     if "condition" not in settings["keys"]:
         return pd.DataFrame(table, pd.Index(list(groups), name=index))
@@ -84,11 +95,22 @@ def score_table(groups: dict[str, np.ndarray], index: str, settings: dict[str, A
     return pd.DataFrame(table, pd.MultiIndex.from_tuples(labels, names=["condition", index]))
 
 
-def _figures(scores: np.ndarray, baseline: bool) -> dict[str, Any]:
+def _figures(scores: np.ndarray, measures: dict[str, np.ndarray], baseline: bool) -> dict[str, Any]:
     counts = {"probes": np.full(len(scores), scores.shape[1]), "invalid": np.isnan(scores).sum(-1)}
     if not scores.size:
         scores = np.full((len(scores), 1), np.nan)
     mean = statistics.mean(scores)
     figures = {**counts, "mean_score": mean, "mean_regret": 1 - mean.value}
     figures["iqm_score"], figures["worst5_score"] = statistics.interquartile_and_worst(scores)
+    for name, values in measures.items():
+        is_rate = values.dtype == bool
+        if not values.size:
+            estimate = mean  # Which is NaN.
+        else:
+            estimate = (
+                statistics.rate(values & ~np.isnan(scores))
+                if is_rate
+                else statistics.mean(np.where(np.isnan(scores), np.nan, values))
+            )
+        figures[f"{name}_rate" if is_rate else f"mean_{name}"] = estimate
     return figures | ({"difference": statistics.mean(scores - scores[0])} if baseline else {})

@@ -5,14 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from jaxrobust.results.result import Report
+from jaxrobust.results.result import BaseResult
 
 # Each panel's true signal, and the one that is drawn over it where a disturbance has made them differ.
 _PANELS = {"observation": "seen", "action": "applied_action", "reward": None}
 _MOST_CHANNELS = 8
 
 
-class Replay(Report, kind="replay"):
+class Replay(BaseResult, kind="replay"):
     """`trajectory` has a row per step, and `summary` one row that sets the return beside the stored one."""
 
     @property

@@ -12,12 +12,11 @@ import jinja2
 import matplotlib.pyplot as plt
 import pandas as pd
 
-from jaxrobust import __version__
-from jaxrobust.errors import InputError
-from jaxrobust.paths import as_path
-from jaxrobust.results import files
-from jaxrobust.results.probes import ProbeResult
-from jaxrobust.results.result import Report
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.folders import replacing
+from jaxrobust.core.paths import as_path
+from jaxrobust.core.version import __version__
+from jaxrobust.results.result import BaseResult
 from jaxrobust.results.stored import Tables
 
 MOST_ROWS = 500  # Of a table. The saved result has them all.
@@ -41,7 +40,7 @@ class _Table(NamedTuple):
 
 
 def write_report(
-    results: Report | Mapping[str, Report],
+    results: BaseResult | Mapping[str, BaseResult],
     path: str | os.PathLike[str],
     *,
     title: str = "Robustness report",
@@ -54,8 +53,10 @@ def write_report(
     `verdicts` are each result's requirements, and `pictures` its `pictures_of`, where those are at hand.
     """
     path = as_path("path", path)
-    results = {"": results} if isinstance(results, Report) else results
-    if not (isinstance(results, Mapping) and all(isinstance(result, Report) for result in results.values())):
+    results = {"": results} if isinstance(results, BaseResult) else results
+    if not (
+        isinstance(results, Mapping) and all(isinstance(result, BaseResult) for result in results.values())
+    ):
         raise InputError("A report is made from a study's result, or from a dict of results by name.")
     sections = [
         _section(name, result, (verdicts or {}).get(name, []), (pictures or {}).get(name))
@@ -64,14 +65,12 @@ def write_report(
     source = Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     page = template.render(title=title, description=description, sections=sections, version=__version__)
-    with files.reporting(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with files.replacing(path) as scratch:
-            scratch.write_text(page, encoding="utf-8", errors="replace")
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8", errors="replace")
     return path
 
 
-def pictures_of(result: Report) -> dict[str, bytes]:
+def pictures_of(result: BaseResult) -> dict[str, bytes]:
     """Its figures as PNG files."""
     pictures = {}
     for name, figure in result.figures().items():
@@ -81,13 +80,13 @@ def pictures_of(result: Report) -> dict[str, bytes]:
     return pictures
 
 
-def tables_of(result: Report) -> Tables:
-    """Its stored tables, and the one that probes derive."""
-    derived = {"by_distance": result.by_distance} if isinstance(result, ProbeResult) else {}
+def tables_of(result: BaseResult) -> Tables:
+    """Its stored tables, and those that it derives."""
+    derived = {name: getattr(result, name) for name in result.derived}
     return Tables(result.tables.data | derived)
 
 
-def worst_episodes(result: Report) -> pd.DataFrame:
+def worst_episodes(result: BaseResult) -> pd.DataFrame:
     """The invalid ones, which have no return, and then those with the lowest."""
 
     def worst(episodes: pd.DataFrame) -> pd.DataFrame:
@@ -98,7 +97,7 @@ def worst_episodes(result: Report) -> pd.DataFrame:
     )
 
 
-def _section(name: str, result: Report, verdicts: Sequence[Verdict], pictures: Any) -> dict[str, Any]:
+def _section(name: str, result: BaseResult, verdicts: Sequence[Verdict], pictures: Any) -> dict[str, Any]:
     pictures = pictures_of(result) if pictures is None else pictures
     tables = tables_of(result)
     return {

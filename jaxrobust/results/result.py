@@ -9,22 +9,25 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from jaxrobust.errors import InputError
-from jaxrobust.paths import as_path
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.paths import as_path
 from jaxrobust.results import files
 from jaxrobust.results.display import compact, headline
 from jaxrobust.results.stored import Tables
 
 
-class Report:
+class BaseResult:
     """Tables, arrays, and the `settings` that produced them. Every subclass saves and loads whole."""
 
-    kinds: ClassVar[dict[str, type["Report"]]] = {}
+    kinds: ClassVar[dict[str, type["BaseResult"]]] = {}
     kind: ClassVar[str]
+    derived: tuple[str, ...] = ()  # Tables that are made when asked for.
+    one_panel = False  # Whether `plot` draws on one small axes.
     origin: Any = None  # What `replay` runs: the study itself, or the file that was saved of it.
+    _most_rows = 60  # In print.
 
     def __init_subclass__(cls, kind: str) -> None:
-        cls.kind, Report.kinds[kind] = kind, cls
+        cls.kind, BaseResult.kinds[kind] = kind, cls
 
     def __init__(
         self,
@@ -65,17 +68,17 @@ class Report:
         return headline(self.settings)
 
     def __repr__(self) -> str:
-        table = self.brief().to_string(index=False, max_rows=60)
+        table = self.brief().to_string(index=False, max_rows=self._most_rows)
         return "\n".join([*self.headline(), table])
 
     def _repr_html_(self) -> str:
         lines = "<br>".join(map(html.escape, self.headline()))
         # The classes stop Jupyter from reading `$` in users' text as mathematics.
-        table = self.brief().to_html(index=False, max_rows=60)
+        table = self.brief().to_html(index=False, max_rows=self._most_rows)
         return f'<div class="tex2jax_ignore mathjax_ignore"><p>{lines}</p>{table}</div>'
 
 
-class Result(Report, kind="evaluate"):
+class Result(BaseResult, kind="evaluate"):
     """Episodes by condition. `summary` has a row per condition and `episodes` a row per episode."""
 
     @property
@@ -125,8 +128,8 @@ class Result(Report, kind="evaluate"):
 def load(folder: str | os.PathLike[str]) -> Any:
     """A result as it was saved. Its episodes are read when they are asked for."""
     (kind, settings, tables, arrays), origin = files.read(as_path("folder", folder))
-    if kind not in Report.kinds:
+    if kind not in BaseResult.kinds:
         raise InputError(f"The result in {folder} is of the kind {kind!r}, which needs a newer jaxrobust.")
-    result = Report.kinds[kind](settings, tables, arrays)
+    result = BaseResult.kinds[kind](settings, tables, arrays)
     result.origin = origin
     return result

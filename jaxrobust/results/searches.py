@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxrobust.disturbances.protocol import show
-from jaxrobust.results.result import Report, Result
+from jaxrobust.core.fields import show
+from jaxrobust.results.result import BaseResult, Result
 
 
 class WorstCase(Result, kind="worst_case"):
@@ -46,7 +46,7 @@ class WorstCase(Result, kind="worst_case"):
         return {"candidates": self.plot()[0].figure, "return": plots.conditions(self, None, None).figure}
 
 
-class FailureProbability(Report, kind="failure_probability"):
+class FailureProbability(BaseResult, kind="failure_probability"):
     """`summary` has one row."""
 
     @property
@@ -72,7 +72,7 @@ class FailureProbability(Report, kind="failure_probability"):
         return search_plots.failures(self, ax)
 
 
-class Sensitivity(Report, kind="sensitivity"):
+class Sensitivity(BaseResult, kind="sensitivity"):
     """`summary` has a row for each input, with its `first_order` and `total` index, the greatest first."""
 
     def brief(self) -> pd.DataFrame:

@@ -1,10 +1,11 @@
 """Estimates with 95% intervals, in closed form. Arrays are [groups, episodes], and NaN is a missing value."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
+
+from jaxrobust.core.outcomes import Design
 
 CONFIDENCE = 0.95
 _Z = float(special.ndtri((1 + CONFIDENCE) / 2))
@@ -17,15 +18,6 @@ class Estimate(NamedTuple):
     value: np.ndarray
     low: np.ndarray
     high: np.ndarray
-
-
-@dataclasses.dataclass(frozen=True)
-class Design:
-    """How a group's episodes were chosen, which decides its intervals. By default, independently."""
-
-    repeats: int = 1  # Runs of this many consecutive episodes share a start or a stratum.
-    replicates: int = 1  # The episodes are this many independent quasi-random samples, end to end.
-    weights: Any = None  # [episodes], for a weighted mean.
 
 
 INDEPENDENT = Design()

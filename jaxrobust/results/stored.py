@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jaxrobust.errors import InputError
+from jaxrobust.core.errors import InputError
 
 _SMALL_BYTES = 16 << 20
 _PIECE_ROWS = 500_000

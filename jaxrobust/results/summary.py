@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxrobust.engine.episode import Ending
-from jaxrobust.engine.job import Outcomes, Reader, cut_up
+from jaxrobust.core.endings import Ending
+from jaxrobust.core.outcomes import Block, Design, Outcomes, Reader, cut_up, runs
 from jaxrobust.results import statistics
-from jaxrobust.results.statistics import Design, Estimate
+from jaxrobust.results.statistics import Estimate
 
 COUNTS = ("episodes", "invalid")
 _CORE = ("episode_return", "length", "ending", "success")
@@ -20,11 +20,9 @@ _PIECE = 1 << 20  # Episodes summarised at once, which bounds the temporary arra
 Moments = tuple[np.ndarray, np.ndarray, np.ndarray]  # The count, the mean and the sample variance.
 
 
-def pieces(conditions: int, episodes: int) -> Iterator[tuple[slice, slice]]:
+def pieces(conditions: int, episodes: int) -> Iterator[Block]:
     """Runs of consecutive rows of the episodes' table, each small enough to work on."""
-    across = max(_PIECE // episodes, 1)
-    for first in range(0, conditions, across):
-        yield from cut_up(slice(first, min(first + across, conditions)), slice(0, episodes), across, _PIECE)
+    return runs(conditions, episodes, _PIECE)
 
 
 def summarize(

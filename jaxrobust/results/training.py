@@ -7,11 +7,11 @@ import pandas as pd
 
 from jaxrobust.results import statistics
 from jaxrobust.results.display import number_format
-from jaxrobust.results.result import Report
+from jaxrobust.results.result import BaseResult
 from jaxrobust.results.summary import flatten
 
 
-class TrainingResult(Report, kind="training"):
+class TrainingResult(BaseResult, kind="training"):
     """`history` has a row per training seed and step. `summary` has each step's mean over the seeds."""
 
     @classmethod

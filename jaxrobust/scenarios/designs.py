@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrobust.draws import Draws
+from jaxrobust.core.draws import Draws
 from jaxrobust.scenarios.quantiles import Unit, high_word
 
 METHODS = ("random", "sobol", "latin")

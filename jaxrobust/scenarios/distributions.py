@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jaxrobust.errors import InputError, real_number
+from jaxrobust.core.errors import InputError, real_number
 
 # These keep every intermediate value finite, and above zero, in float32.
 LARGEST, SMALLEST = 1e30, 1e-30

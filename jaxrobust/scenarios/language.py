@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrobust import documents
-from jaxrobust.documents import MAX_BYTES, MAX_DEPTH, MAX_VALUES, DocumentError, Keys
-from jaxrobust.errors import InputError, unknown
+from jaxrobust.core import documents
+from jaxrobust.core.documents import MAX_BYTES, MAX_DEPTH, MAX_VALUES, DocumentError, Keys
+from jaxrobust.core.errors import InputError, unknown
 from jaxrobust.scenarios.distributions import FAMILIES, Draw, parameters_of
 
 MAX_DIMENSIONS = 1000
@@ -48,7 +48,8 @@ def parse_data(data: Any, source: str = "Scenario", lines: Mapping[Keys, int] | 
         keys, cause = fault.args
         message = f"{dotted(keys)}: {cause}" if keys else cause
         if not lines:
-            raise InputError(f"{source}, key {message}" if keys else message) from None
+            named = f"{source}, key {message}" if keys else message
+            raise InputError(named, about=[key for key in keys if isinstance(key, str)][-1:]) from None
         line = next(lines[keys[:end]] for end in range(len(keys), -1, -1) if keys[:end] in lines)
         raise DocumentError(source, line, message) from None
     return Parsed(template, tree, resolver.draws, resolver.distributions)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrobust.documents import Keys
-from jaxrobust.draws import Shape
+from jaxrobust.core.documents import Keys
+from jaxrobust.core.draws import Shape
 from jaxrobust.scenarios.distributions import Draw, support_of
 from jaxrobust.scenarios.language import children, dotted
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from jaxrobust.errors import InputError
+from jaxrobust.core.errors import InputError
 from jaxrobust.scenarios.scenario import Resolver, Scenario, Source, Values
 from jaxrobust.scenarios.store import SavedEpisode, Store, to_json
 

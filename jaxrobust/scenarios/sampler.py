@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrobust.draws import Shape, checked_key, root_of
-from jaxrobust.errors import InputError, unknown, whole_number
+from jaxrobust.core.draws import Shape, checked_key, root_of
+from jaxrobust.core.errors import InputError, unknown, whole_number
 from jaxrobust.scenarios import designs
 from jaxrobust.scenarios.distributions import Draw, common_kind
 from jaxrobust.scenarios.language import Parsed, children

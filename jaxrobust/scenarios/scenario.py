@@ -11,8 +11,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxrobust.documents import read_text, to_yaml
-from jaxrobust.errors import InputError, whole_number
+from jaxrobust.core.documents import read_text, to_yaml
+from jaxrobust.core.errors import InputError, whole_number
 from jaxrobust.scenarios.distributions import LARGEST, Draw
 from jaxrobust.scenarios.language import Parsed, parse_data, parse_text
 from jaxrobust.scenarios.leaves import Leaf, leaves_of

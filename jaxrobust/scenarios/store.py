@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import platformdirs
 
-from jaxrobust.documents import parse_yaml
-from jaxrobust.errors import InputError, unknown
-from jaxrobust.paths import expanded
+from jaxrobust.core.documents import parse_yaml
+from jaxrobust.core.errors import InputError, unknown
+from jaxrobust.core.paths import expanded
 from jaxrobust.scenarios.language import parse_text
 
 FORMAT_VERSION = 1

@@ -1,1 +1,1 @@
-"""Studies. Each only prepares rows for the engine, and tables from its outcomes."""
+"""A file for each study. Each only chooses rows for the engine, and makes tables of their outcomes."""

@@ -1,57 +1,56 @@
 """`evaluate` and its pure form, `rollout`."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrobust.core.aliases import Env, Params
+from jaxrobust.core.draws import checked_key, seed_key
+from jaxrobust.core.endings import Ending
+from jaxrobust.core.errors import InputError, whole_number
+from jaxrobust.core.fields import is_concrete
+from jaxrobust.core.measures import Measure
 from jaxrobust.disturbances.conditions import as_conditions, is_sweep
-from jaxrobust.draws import checked_key, seed_key
-from jaxrobust.engine.episode import Ending
-from jaxrobust.errors import InputError, whole_number
-from jaxrobust.fields import is_concrete
-from jaxrobust.measures import Measure
-from jaxrobust.policies.policy import as_policy
+from jaxrobust.engine.binding import Binding, as_scenario
+from jaxrobust.engine.cases import Cases, read_starts
+from jaxrobust.engine.setup import Setup, Success
+from jaxrobust.policies.adapt import as_policy
 from jaxrobust.results.result import Result
-from jaxrobust.studies.binding import Binding, as_scenario
-from jaxrobust.studies.cases import Cases, read_starts
-from jaxrobust.studies.groups import World
-from jaxrobust.studies.history import recorded
-from jaxrobust.studies.limits import check_draws, check_size
-from jaxrobust.studies.plan import Plan
-from jaxrobust.studies.setup import Setup, Success
-from jaxrobust.studies.streaming import Folder
+from jaxrobust.scenarios import Scenario
+from jaxrobust.studies.machinery.contract import Common, Given, Study, study
+from jaxrobust.studies.machinery.groups import Variant
+from jaxrobust.studies.machinery.history import recorded
+from jaxrobust.studies.machinery.limits import check_draws, check_size
+from jaxrobust.studies.machinery.plan import Plan
+from jaxrobust.studies.machinery.table_study import TableStudy
 
 DEFAULT_EPISODES = 1000
 _DRAWN_AT_ONCE = 1 << 20
 
 
+@study
 def evaluate(
-    env: Any,
+    env: Env,
     policy: Any,
     disturbance: Any = None,
     *,
     episodes: int | None = None,
-    seed: int = 0,
-    params: Any = None,
-    horizon: int | None = None,
     baseline: bool = True,
     scenario: Any = None,
     mapping: Mapping[str, str] | None = None,
     sampling: str = "random",
     starts: Any = None,
-    success: Success = None,
-    metrics: Mapping[str, Measure] | None = None,
     record: int = 0,
-    progress: bool = True,
-    out: Folder | None = None,
-) -> Result:
+    **common: Unpack[Common],
+) -> Study[Result]:
     """Run a policy under each condition. Episode i meets the same random draws in all of them.
 
     Args:
-        env: An id or a gymnax environment.
+        env: An id or an environment.
         policy: A `Policy`, a `MemoryPolicy`, an `observation -> action` function, or a dict of those or
             of lists of those, one for each training seed.
         disturbance: One, or a list such as `sweep` gives.
@@ -70,18 +69,26 @@ def evaluate(
         progress: Whether long work shows a progress bar.
         out: A folder that the episodes stream to. The same call goes on from what is there.
     """
-    key = seed_key(seed)
-    setup = Setup.of(env, params, key, horizon, success, metrics)
-    scenario = None if scenario is None else as_scenario(scenario)
+    given = Given(**common)
+    setup, scenario = given.setup(env), None if scenario is None else as_scenario(scenario)
     if episodes is not None:
-        check_size(whole_number("episodes", episodes), policy, disturbance, baseline, out)
-    cases = _cases(setup, key, episodes, starts, scenario, mapping, sampling)
-    plan = Plan([World(setup, cases)], policy, disturbance, baseline)
-    settings = {"seed": int(seed), "episodes": cases.count, "metrics": list(metrics or {})}
+        check_size(whole_number("episodes", episodes), policy, disturbance, baseline, given.streams)
+    cases = _cases(setup, seed_key(given.seed), episodes, starts, scenario, mapping, sampling)
+    plan = Plan([Variant(setup, cases)], policy, disturbance, baseline, given.streams)
+    settings = {"episodes": cases.count, "metrics": list(given.metrics)}
     if scenario is not None:
         settings |= {"scenario": scenario.yaml, "scenario_id": scenario.stored_as}
         settings |= {"mapping": dict(mapping or {}), "sampling": sampling}
-    return recorded(plan.run(Result, settings, record, progress, out=out), scenario, out)
+    evaluation = _Evaluation(Result, given, plan, settings, record)
+    evaluation.scenario = scenario
+    return evaluation
+
+
+class _Evaluation(TableStudy[Result]):
+    scenario: Scenario | None
+
+    def run(self, out: Path | None = None) -> Result:
+        return recorded(super().run(out), self.scenario, out or self.given.out)
 
 
 class Rollout(NamedTuple):
@@ -96,8 +103,8 @@ class Rollout(NamedTuple):
 
 def rollout(
     key: jax.Array,
-    env: Any,
-    params: Any,
+    env: Env,
+    params: Params,
     policy: Any,
     disturbance: Any = None,
     *,
@@ -125,12 +132,7 @@ def rollout(
 
 
 def traced_outcomes(setup: Setup, policy: Any, disturbance: Any, cases: Cases) -> dict[str, jax.Array]:
-    jobs = setup.jobs(as_policy(policy), as_conditions(disturbance), cases)
-    outcomes = jobs[0][1].outcomes()
-    if len(jobs) > 1:
-        order = np.argsort([position for positions, _ in jobs for position in positions])
-        others = [job.outcomes() for _, job in jobs[1:]]
-        outcomes = jax.tree.map(lambda *parts: jnp.concatenate(parts)[order], outcomes, *others)
+    outcomes = setup.outcomes(as_policy(policy), as_conditions(disturbance), cases)
     return outcomes if is_sweep(disturbance) else {name: values[0] for name, values in outcomes.items()}
 
 
@@ -140,20 +142,26 @@ def _cases(
     if starts is None:
         cases = Cases.of(DEFAULT_EPISODES if episodes is None else episodes)
     else:
-        start = read_starts(setup.env, setup.params, starts)
+        start = read_starts(setup.adapter, setup.params, starts)
         count = len(next(iter(start.values())))
         repeats, rest = divmod(count if episodes is None else whole_number("episodes", episodes), count)
         if rest:
-            raise InputError(f"episodes must be a multiple of the {count} starts, so that each counts alike.")
+            raise InputError(
+                f"episodes must be a multiple of the {count} starts, so that each counts alike.",
+                about="episodes",
+            )
         cases = Cases.at(start, repeats)
     if scenario is not None:
-        binding = Binding(scenario, setup.env, setup.params, mapping)
+        binding = Binding(scenario, setup.adapter, setup.params, mapping)
         check_draws(cases.count, len(binding.scenario.dimensions))
         if sampling == "random" and cases.count > _DRAWN_AT_ONCE and is_concrete(key):
             return binding.bind(cases, _drawn_in_pieces(binding.scenario, key, cases.count))
         return binding.draw(cases, key, sampling)
     if mapping or sampling != "random":
-        raise InputError("mapping and sampling say how a scenario is used, but there is no scenario.")
+        raise InputError(
+            "mapping and sampling say how a scenario is used, but there is no scenario.",
+            about=("mapping", "sampling"),
+        )
     return cases
 
 

@@ -2,32 +2,38 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from jaxrobust.core.aliases import Env, Params
+from jaxrobust.core.draws import Draws, checked_key
+from jaxrobust.core.errors import InputError, real_number, whole_number
+from jaxrobust.core.measures import Last, Measure
+from jaxrobust.core.outcomes import Outcomes, Reader
 from jaxrobust.disturbances.conditions import is_sweep
-from jaxrobust.draws import Draws, checked_key, seed_key
-from jaxrobust.envs.registry import env_name, resolve
+from jaxrobust.engine.cases import Cases
+from jaxrobust.engine.setup import Setup
+from jaxrobust.envs.registry import resolve
 from jaxrobust.envs.sme import SME, SMEParams, optimal_action, score
-from jaxrobust.errors import InputError, real_number, whole_number
-from jaxrobust.measures import Last, Measure
-from jaxrobust.policies.policy import as_policy
 from jaxrobust.results.probes import REGIONS, ProbeResult, score_table
-from jaxrobust.studies.cases import Cases
+from jaxrobust.results.several import Several
 from jaxrobust.studies.evaluate import traced_outcomes
-from jaxrobust.studies.groups import World
-from jaxrobust.studies.plan import Plan
-from jaxrobust.studies.setup import Setup
+from jaxrobust.studies.machinery.contract import Common, Given, Study, study
+from jaxrobust.studies.machinery.groups import Variant
+from jaxrobust.studies.machinery.plan import Plan
+from jaxrobust.studies.machinery.table_study import TableStudy
 
 _MOST_VALUES = 1_000_000_000  # Numbers in a result's arrays, for one condition.
 
 
+@study
 def probe(
-    env: Any,
+    env: Env,
     policy: Any,
     disturbance: Any = None,
     *,
@@ -35,26 +41,21 @@ def probe(
     channel_min: float = 0.0,
     channel_max: float = 1.0,
     wd_weight: float = 0.5,
-    seed: int = 0,
-    params: Any = None,
     baseline: bool = True,
-    progress: bool = True,
-) -> ProbeResult:
+    **common: Unpack[Common],
+) -> Study[ProbeResult]:
     """Score a policy's actions on states within the training distribution (WD) and outside it (OOD).
 
     A share `wd_weight` of the probes is uniform in the unit cube. The others lie at a uniformly drawn L∞
     distance from it, within [`channel_min`, `channel_max`]. A list of disturbances adds an axis of
-    conditions to the result, with the baseline first.
+    conditions to the result, with the baseline first. The other arguments are `evaluate`'s.
     """
-    setup, cases, within, reach = _prepare(
-        env, params, seed_key(seed), probes, channel_min, channel_max, wd_weight
-    )
-    many = is_sweep(disturbance)
-    plan = Plan([World(setup, cases)], as_policy(policy), disturbance, baseline and many)
-    [(_, outcomes)] = plan.outcomes(progress)
-    scores = outcomes["episode_return"]
-    settings = plan.describe() | {
-        "seed": int(seed),
+    given, many = Given(**common), is_sweep(disturbance)
+    setup, cases, within, reach = _prepare(given.setup(env), probes, channel_min, channel_max, wd_weight)
+    for name in setup.measures.keys() & {*_DETAILS, *_ARRAYS.values(), "score", "regret"}:
+        raise InputError(f"{name!r} is already a figure of probes. Give the metric another name.", about=name)
+    setup = dataclasses.replace(setup, measures=_DETAILS | setup.measures)
+    settings = {
         "probes": cases.count,
         "channel_min": float(channel_min),
         "channel_max": float(channel_max),
@@ -62,15 +63,42 @@ def probe(
         "within": within,
         "reach": reach,
         "keys": ["condition", "region"] if many else ["region"],
+        "metrics": list(given.metrics),
         "intervals": "95% intervals.",
     }
-    summary = score_table(
-        dict(zip(REGIONS, np.split(scores, [within], axis=1), strict=True)), "region", settings
-    )
-    arrays = {"optimal_actions": outcomes["optimal_action"], "actions": outcomes["action"], "scores": scores}
-    arrays = {name: values if many else values[0] for name, values in arrays.items()}
-    arrays |= {"states": outcomes["state"][0], "distances": outcomes["distance"][0]}
-    return ProbeResult(settings, {"summary": summary}, arrays)
+    plan = Plan([Variant(setup, cases)], policy, disturbance, baseline and many)
+    return _Probing(ProbeResult, given, plan, settings)
+
+
+class _Probing(TableStudy[ProbeResult]):
+    """Its results hold arrays, and so are whole in memory with a folder too."""
+
+    def result(self, readers: Iterable[Reader], in_pieces: bool = False) -> Any:
+        settings, results = self.plan.describe() | self.settings, []
+        for group, read in zip(self.plan.groups, readers, strict=True):
+            outcomes = read(slice(0, len(group.conditions)), slice(0, group.cases.count))
+            arrays = {
+                _ARRAYS.get(name, name): x for name, x in outcomes.items() if name not in ("length", "ending")
+            }
+            own = {name: x for name, x in arrays.items() if name not in _ARRAYS.values() and x.ndim == 2}
+            regions = dict(
+                zip(REGIONS, (slice(settings["within"]), slice(settings["within"], None)), strict=True)
+            )
+            summary = score_table(arrays["scores"], regions, "region", settings, own)
+            many = "condition" in settings["keys"]
+            arrays = {
+                name: x if many and name not in ("states", "distances") else x[0]
+                for name, x in arrays.items()
+            }
+            actions = {"actions": group.setup.describe([job for _, job in group.jobs])["actions"]}
+            results.append((group.keys, ProbeResult(settings | actions, {"summary": summary}, arrays)))
+        return Several.of(results)
+
+    def stored(self, result: Any) -> Iterator[Outcomes]:
+        """Scores are capped, so actions tell more."""
+        size = len(self.plan.groups), len(self.plan.conditions), self.settings["probes"], -1
+        for scores, actions in zip(result.scores.reshape(size), result.actions.reshape(size), strict=True):
+            yield {"episode_return": scores[..., 0], "action": actions}
 
 
 class ProbeScores(NamedTuple):
@@ -83,8 +111,8 @@ class ProbeScores(NamedTuple):
 
 def probe_scores(
     key: jax.Array,
-    env: Any,
-    params: Any,
+    env: Env,
+    params: Params,
     policy: Any,
     disturbance: Any = None,
     *,
@@ -94,8 +122,8 @@ def probe_scores(
     wd_weight: float = 0.5,
 ) -> ProbeScores:
     """`probe` as a pure function, for use under `jit`, `scan` and `vmap`. It adds no baseline."""
-    arguments = probes, channel_min, channel_max, wd_weight
-    setup, cases, within, _ = _prepare(env, params, checked_key(key), *arguments, details=False)
+    setup = Setup.of(env, params, checked_key(key))
+    setup, cases, within, _ = _prepare(setup, probes, channel_min, channel_max, wd_weight)
     scores = traced_outcomes(setup, policy, disturbance, cases)["episode_return"]
     return ProbeScores(scores[..., :within].mean(-1), scores[..., within:].mean(-1), scores)
 
@@ -134,22 +162,19 @@ _DETAILS: dict[str, Measure] = {
     "optimal_action": Last(lambda step: step.info["optimal_action"]),
     "action": Last(lambda step: step.applied_action),
 }
+_ARRAYS = {name: f"{name}s" for name in _DETAILS} | {
+    "episode_return": "scores"
+}  # Outcomes as a result has them.
 
 
 def _prepare(
-    env: Any,
-    params: Any,
-    key: jax.Array,
-    probes: Any,
-    least: Any,
-    most: Any,
-    wd_weight: Any,
-    details: bool = True,
+    setup: Setup, probes: Any, least: Any, most: Any, wd_weight: Any
 ) -> tuple[Setup, Cases, int, float]:
-    """Also returns how many probes are within, and how far the others reach."""
-    env, params = resolve(env, params)
-    if not isinstance(env, SME):
-        raise InputError(f"Probes need the known optimum of an SME-v0, which {env_name(env)} does not have.")
+    """The SME's `setup` made into one for probes. Also how many are within, and how far the others reach."""
+    if not isinstance(env := setup.adapter.env, SME):
+        raise InputError(
+            f"Probes need the known optimum of an SME-v0, which {setup.adapter.name} does not have."
+        )
     count = whole_number(
         "probes", probes, most=_MOST_VALUES // (env.n_state_channels + 2 * env.n_action_channels)
     )
@@ -159,7 +184,10 @@ def _prepare(
     within = math.floor(count * share) if below or above else count
     outside = np.arange(count) >= within
     rooms = {"room_below": outside * np.float32(below), "room_above": outside * np.float32(above)}
-    params = _ProbeParams(**vars(params), room_below=0.0, room_above=0.0)
-    setup = Setup.of(_Probes(env, params), params, key, horizon=1)
-    setup = dataclasses.replace(setup, measures=_DETAILS if details else {})
+    fields: dict[str, Any] = (
+        vars(setup.params) | dict.fromkeys(rooms, np.float32(0)) | {"max_steps_in_episode": np.int32(1)}
+    )
+    params = _ProbeParams(**fields)
+    adapter, params = resolve(_Probes(env, params), params)
+    setup = dataclasses.replace(setup, adapter=adapter, params=params, horizon=np.int32(1))
     return setup, dataclasses.replace(Cases.of(count), params=rooms), within, max(below, above)

@@ -1,7 +1,6 @@
 """One episode of a result again, with its trajectory."""
 
 import dataclasses
-import threading
 import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -11,21 +10,21 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxrobust.draws import seed_key
-from jaxrobust.engine.episode import Ending
-from jaxrobust.engine.host import HostJob, take_outcomes
-from jaxrobust.engine.job import Job, Outcomes, devices
-from jaxrobust.errors import InputError, unknown, whole_number
-from jaxrobust.fields import named_fields
+from jaxrobust.core.draws import seed_key
+from jaxrobust.core.endings import Ending
+from jaxrobust.core.errors import InputError, unknown, whole_number
+from jaxrobust.core.fields import named_fields
+from jaxrobust.core.outcomes import Block, Outcomes
+from jaxrobust.engine.binding import Binding
+from jaxrobust.engine.cases import Cases
+from jaxrobust.engine.job import Job
+from jaxrobust.engine.setup import Setup
 from jaxrobust.results.replays import Replay
 from jaxrobust.results.result import Result
-from jaxrobust.studies import origin
-from jaxrobust.studies.binding import Binding
-from jaxrobust.studies.cases import Cases
-from jaxrobust.studies.groups import World
-from jaxrobust.studies.plan import Plan
-from jaxrobust.studies.setup import Setup
-from jaxrobust.studies.tables import table
+from jaxrobust.results.tables import table
+from jaxrobust.studies.machinery import origin
+from jaxrobust.studies.machinery.groups import Variant
+from jaxrobust.studies.machinery.plan import Plan
 
 _DESCRIBING = ("env", "policy", "actions", "seed", "horizon")
 
@@ -81,7 +80,7 @@ def _position(labels: list[str], condition: Any) -> int:
 
 def _find(
     entries: Sequence[dict[str, Any]], keys: Mapping[str, Any], position: int, episode: Any
-) -> tuple[dict[str, Any], tuple[slice, slice]]:
+) -> tuple[dict[str, Any], Block]:
     """The job that ran the episode, and the episode's place in it."""
     entries = [entry for entry in entries if position in entry["positions"]]
     for name, value in keys.items():
@@ -100,26 +99,23 @@ def _find(
     return entry, (slice(own, own + 1), slice(number, number + 1))
 
 
-def _play(job: Job, place: tuple[slice, slice]) -> tuple[Outcomes, Outcomes]:
-    steps = job.trajectories(*place)
-    if isinstance(job, HostJob):
+def _play(job: Job, place: Block) -> tuple[Outcomes, Outcomes]:
+    steps, outcomes = job.record(*place)
+    if not job.task.adapter.traces:
         # An equal return would not show that the steps are the stored episode's.
-        again = job.trajectories(*place)
+        again = job.record(*place).steps
         if not all(np.array_equal(x, again[name], equal_nan=True) for name, x in steps.items()):
             raise InputError(
                 "The environment or the policy has draws or memory that the seed does not set, "
                 "so no episode can run again. Keep steps as they happen, with record=."
             )
-        outcomes = take_outcomes(steps)
-    else:
-        outcomes = job.worker(devices()[0])(*place, threading.Event(), lambda _: None)
     del steps["condition"], steps["episode"]
     return {name: values[0] for name, values in outcomes.items()}, steps
 
 
 def _play_saved(
     result: Result, keys: Mapping[str, Any], position: int, episode: Any, given: Mapping[str, Any]
-) -> tuple[dict[str, Any], tuple[slice, slice], tuple[Outcomes, Outcomes]]:
+) -> tuple[dict[str, Any], Block, tuple[Outcomes, Outcomes]]:
     try:
         with result.origin.open() as file, np.load(file) as archive:
             entry, place = _find(origin.saved_entries(archive), keys, position, episode)
@@ -128,7 +124,8 @@ def _play_saved(
         raise
     except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
         raise InputError(f"The result's file for replays is damaged: {error}") from None
-    with jax.enable_x64(result.settings["x64"]):
+    partitionable = result.settings["prng"]["jax_threefry_partitionable"] == "True"
+    with jax.enable_x64(result.settings["x64"]), jax.threefry_partitionable(partitionable):
         if program is None or given["env"] is not None:
             return entry, place, _play(_rebuilt(result.settings, entry, rows, **given), place)
         if any(value is not None for value in given.values()):
@@ -160,11 +157,11 @@ def _rebuilt(
     key = seed_key(settings["seed"])
     setup, cases = Setup.of(env, params, key, settings["horizon"]), Cases(rows["episode"][0])
     if "scenario" in settings:
-        binding = Binding(settings["scenario"], setup.env, setup.params, settings.get("mapping"))
+        binding = Binding(settings["scenario"], setup.adapter, setup.params, settings.get("mapping"))
         cases = binding.draw(cases, key, settings.get("sampling", "random"))
     start = {name.removeprefix("start."): x[0] for name, x in rows.items() if name.startswith("start.")}
     cases = dataclasses.replace(cases, start=start)
-    plan = Plan([World(setup, cases)], policy, disturbance, settings["baseline"])
+    plan = Plan([Variant(setup, cases)], policy, disturbance, settings["baseline"])
     jobs = [job for positions, job in plan.groups[0].jobs if positions == entry["positions"]]
     if plan.labels != settings["conditions"] or not jobs or list(named_fields(jobs[0].rows)) != list(rows):
         raise InputError(f"disturbance= must give the study's conditions: {settings['conditions']!s:.200}.")
@@ -185,7 +182,7 @@ def _compared(
     same = (
         np.array_equal(total[0], stored["episode_return"], equal_nan=True) and length[0] == stored["length"]
     )
-    # The steps are described by a second program, traced later, which must tell the same story.
+    # The steps are described by a second program, which must tell the same story.
     rewards = steps["reward"].astype(float)
     told = np.isnan(total[0]) or abs(rewards.sum() - total[0]) <= 1e-4 * (abs(rewards).sum() + len(rewards))
     figures = {
@@ -197,5 +194,5 @@ def _compared(
         "matches": [bool(same and told)],
     }
     tables = {"summary": table(labels, slice(None), figures), "trajectory": table({}, slice(None), steps)}
-    described = {name: settings[name] for name in _DESCRIBING}
+    described = {name: settings.get(name) for name in _DESCRIBING}
     return Replay(described | {"keys": list(labels)}, tables)

@@ -2,92 +2,91 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from jaxrobust.draws import seed_key
-from jaxrobust.envs.registry import env_name
-from jaxrobust.errors import InputError, real_number, whole_number
-from jaxrobust.measures import Measure
+from jaxrobust.core.aliases import Env
+from jaxrobust.core.errors import InputError, real_number, whole_number
+from jaxrobust.core.outcomes import Design
+from jaxrobust.engine.cases import Cases, read_starts
+from jaxrobust.engine.setup import Setup
 from jaxrobust.results.starts import StartsResult
-from jaxrobust.results.statistics import Design
-from jaxrobust.studies.cases import Cases, read_starts
-from jaxrobust.studies.groups import World
-from jaxrobust.studies.limits import check_size
-from jaxrobust.studies.plan import Plan
-from jaxrobust.studies.setup import Setup, Success
-from jaxrobust.studies.streaming import Folder
-from jaxrobust.studies.tables import spread
+from jaxrobust.results.tables import spread
+from jaxrobust.studies.machinery.contract import Common, Given, Study, study
+from jaxrobust.studies.machinery.groups import Variant
+from jaxrobust.studies.machinery.limits import check_size
+from jaxrobust.studies.machinery.plan import Plan
+from jaxrobust.studies.machinery.table_study import TableStudy
 
 
+@study
 def all_starts(
-    env: Any,
+    env: Env,
     policy: Any,
     disturbance: Any = None,
     *,
     starts: Any = None,
     repeats: int = 1,
-    seed: int = 0,
-    params: Any = None,
-    horizon: int | None = None,
     baseline: bool = True,
-    success: Success = None,
-    metrics: Mapping[str, Measure] | None = None,
     record: int = 0,
-    progress: bool = True,
-    out: Folder | None = None,
-) -> StartsResult:
+    **common: Unpack[Common],
+) -> Study[StartsResult]:
     """`repeats` episodes from every start that the environment allows, or from each of `starts`.
 
     The summary has the plain means and those weighted by start probability. Other arguments are `evaluate`'s.
     """
-    setup = Setup.of(env, params, seed_key(seed), horizon, success, metrics)
-    start, probabilities = possible_starts(setup, starts)
-    check_size(len(probabilities) * whole_number("repeats", repeats), policy, disturbance, baseline, out)
-    plan = Plan([World(setup, Cases.at(start, repeats, probabilities))], policy, disturbance, baseline)
-    settings = {"seed": int(seed), "repeats": int(repeats), "metrics": list(metrics or {})}
-    return plan.run(StartsResult, settings | {"start": list(start)}, record, progress, scenery(setup), out)
+    given = Given(**common)
+    setup = given.setup(env)
+    start, probabilities = _possible_starts(setup, starts)
+    check_size(
+        len(probabilities) * whole_number("repeats", repeats), policy, disturbance, baseline, given.streams
+    )
+    plan = Plan(
+        [Variant(setup, Cases.at(start, repeats, probabilities))],
+        policy,
+        disturbance,
+        baseline,
+        given.streams,
+    )
+    settings = {"repeats": int(repeats), "metrics": list(given.metrics), "start": list(start)}
+    return TableStudy(StartsResult, given, plan, settings, record, setup.adapter.scenery(setup.params))
 
 
+@study
 def n_by_cell(
-    env: Any,
+    env: Env,
     policy: Any,
     disturbance: Any = None,
     *,
     cell_width: float | None = None,
     n_by_cell: int = 10,
     starts: Any = None,
-    seed: int = 0,
-    params: Any = None,
-    horizon: int | None = None,
     baseline: bool = True,
-    success: Success = None,
-    metrics: Mapping[str, Measure] | None = None,
     record: int = 0,
-    progress: bool = True,
-    out: Folder | None = None,
-) -> StartsResult:
+    **common: Unpack[Common],
+) -> Study[StartsResult]:
     """`n_by_cell` starts, drawn by their probability, from each block of width `cell_width` that has any.
 
     By default blocks are 10 cells wide on a grid, and a tenth of the starts' range elsewhere. Plain means
     count all blocks alike; weighted ones estimate the mean over the start distribution.
     """
-    setup = Setup.of(env, params, seed_key(seed), horizon, success, metrics)
-    start, probabilities = possible_starts(setup, starts)
+    given = Given(**common)
+    setup = given.setup(env)
+    start, probabilities = _possible_starts(setup, starts)
     corners, widths, block = _blocks(start, cell_width)
     each = whole_number("n_by_cell", n_by_cell)
-    check_size(len(corners) * each, policy, disturbance, baseline, out)
+    check_size(len(corners) * each, policy, disturbance, baseline, given.streams)
     mass = np.bincount(block, probabilities)
-    chosen = _drawn_in_blocks(block, probabilities / mass[block], each, int(seed))
+    chosen = _drawn_in_blocks(block, probabilities / mass[block], each, given.seed)
     cases = Cases.at({name: values[chosen] for name, values in start.items()})
     cells = {f"cell_{name}": np.repeat(column, each) for name, column in zip(widths, corners.T, strict=True)}
     weights = np.repeat(mass, each)
     columns = cases.columns | cells | {"cell_probability": weights}
     cases = dataclasses.replace(cases, columns=columns, design=Design(each, weights=weights), sampled=True)
-    plan = Plan([World(setup, cases)], policy, disturbance, baseline)
-    settings = {"seed": int(seed), "n_by_cell": each, "cell_width": widths, "metrics": list(metrics or {})}
-    return plan.run(StartsResult, settings | {"start": list(start)}, record, progress, scenery(setup), out)
+    plan = Plan([Variant(setup, cases)], policy, disturbance, baseline, given.streams)
+    settings = {"n_by_cell": each, "cell_width": widths, "metrics": list(given.metrics), "start": list(start)}
+    return TableStudy(StartsResult, given, plan, settings, record, setup.adapter.scenery(setup.params))
 
 
 def _drawn_in_blocks(block: np.ndarray, shares: np.ndarray, each: int, seed: int) -> np.ndarray:
@@ -99,26 +98,17 @@ def _drawn_in_blocks(block: np.ndarray, shares: np.ndarray, each: int, seed: int
     return order[found.clip(ends - np.bincount(block)[:, None], ends - 1).ravel()]
 
 
-def possible_starts(setup: Setup, starts: Any) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def _possible_starts(setup: Setup, starts: Any) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Fields of the state, and the probability of each start. Those given are equally likely."""
     if starts is not None:
-        start = read_starts(setup.env, setup.params, starts)
+        start = read_starts(setup.adapter, setup.params, starts)
         count = len(next(iter(start.values())))
         return start, np.full(count, 1 / count)
-    if not hasattr(setup.env, "starts"):
+    if (listed := setup.adapter.starts(setup.params)) is None:
         raise InputError(
-            f"{env_name(setup.env)} has no list of starts. Give starts={{'state field': [values]}}."
+            f"{setup.adapter.name} has no list of starts. Give starts={{'state field': [values]}}."
         )
-    return setup.env.starts(setup.params)
-
-
-def scenery(setup: Setup) -> dict[str, np.ndarray]:
-    """The plume behind an olfactory result's maps, so that a loaded result can draw them too."""
-    env = setup.env
-    if not hasattr(env, "odor_share"):
-        return {}
-    source = np.append(setup.params.source_position, setup.params.source_radius)
-    return {"odor_share": env.odor_share(setup.params).astype(np.float32), "source": source}
+    return listed
 
 
 def _blocks(
@@ -126,7 +116,7 @@ def _blocks(
 ) -> tuple[np.ndarray, dict[str, float], np.ndarray]:
     """The blocks' lowest corners [blocks, axes], their width on each axis, and each start's block."""
     if cell_width is not None and real_number("cell_width", cell_width) <= 0:
-        raise InputError(f"cell_width must be above 0, not {cell_width!r}.")
+        raise InputError(f"cell_width must be above 0, not {cell_width!r}.", about="cell_width")
     corners, widths = [], {}
     for name, values in (item for field in start.items() for item in spread(*field).items()):
         on_grid = values.dtype.kind in "iub"

@@ -15,12 +15,12 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxrobust.errors import InputError
+from jaxrobust.core.errors import InputError
 from jaxrobust.results.report import write_report
 from jaxrobust.results.result import Result
 from jaxrobust.scenarios import Scenario
 from jaxrobust.scenarios.store import SavedEpisode, SavedRun, SavedScenario
-from jaxrobust.studies.history import result_of
+from jaxrobust.studies.machinery.history import result_of
 
 DRAWS = 10_000
 MOST_EPISODES = 5_000_000  # A run's table and its report are made in memory.
@@ -84,7 +84,7 @@ def runs_table(runs: Sequence[SavedRun]) -> pd.DataFrame:
             "seed": as_text(run.settings.get("seed")),
             "status": run.status,
             "recorded": local_time(run.created),
-            "report": Link("Report" if run.folder else "", f"/runs/{run.id}/report"),
+            "report": Link("BaseResult" if run.folder else "", f"/runs/{run.id}/report"),
         }
         for run in runs
     )

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from nicegui import ui
 
-from jaxrobust.documents import DocumentError
-from jaxrobust.errors import InputError
+from jaxrobust.core.documents import DocumentError
+from jaxrobust.core.errors import InputError
 from jaxrobust.ui.content import DRAWS, Histogram, histograms
 from jaxrobust.ui.widgets import FAULT, NOTE, chart, snippet
 

@@ -9,7 +9,7 @@ from nicegui import ui
 from jaxrobust.results.display import headline
 from jaxrobust.scenarios import Store
 from jaxrobust.scenarios.store import SavedRun
-from jaxrobust.studies.history import result_of
+from jaxrobust.studies.machinery.history import result_of
 from jaxrobust.ui import content
 from jaxrobust.ui.widgets import FAULT, NOTE, faults_shown, heading, snippet, table
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from nicegui import ui
 
-from jaxrobust.documents import DocumentError
-from jaxrobust.errors import InputError
+from jaxrobust.core.documents import DocumentError
+from jaxrobust.core.errors import InputError
 from jaxrobust.scenarios import Store
 from jaxrobust.scenarios.store import SavedScenario
 from jaxrobust.ui import content

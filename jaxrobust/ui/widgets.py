@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from nicegui import ui
 
-from jaxrobust.errors import InputError
+from jaxrobust.core.errors import InputError
 from jaxrobust.scenarios import Store
 from jaxrobust.ui.content import Histogram, Link, as_text, in_order
 

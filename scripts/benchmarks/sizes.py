@@ -15,7 +15,7 @@ import numpy as np
 import jaxrobust as jxr
 from benchmarks.sweeps import cartpole_agent, compare, expert, network
 from benchmarks.timing import beside, case, ours, timed
-from jaxrobust.studies.plan import Plan
+from jaxrobust.studies.machinery.plan import Plan
 
 STDS = np.linspace(0, 0.5, 16, dtype=np.float32)
 POLICIES = {

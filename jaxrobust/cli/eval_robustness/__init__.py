@@ -1,6 +1,6 @@
 """`jaxrobust eval_robustness`: Stable Learning Control's command, with its flags, tables and plots."""
 
-from jaxrobust.cli import start_jax
+from jaxrobust.cli.console import start_jax
 from jaxrobust.cli.entries import Entry
 from jaxrobust.cli.eval_robustness.options import Options, given_entries, make_parser
 

@@ -1,30 +1,26 @@
-"""The conditions, each with the job that runs it."""
+"""The conditions, as prepared evaluations."""
 
 import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
-import jax
 import numpy as np
 
 from jaxrobust.cli.eval_robustness.disturbers import BASELINE, Disturber, label_of, paired
 from jaxrobust.cli.eval_robustness.options import Options
 from jaxrobust.cli.eval_robustness.subject import Subject
-from jaxrobust.disturbances.conditions import as_conditions
-from jaxrobust.disturbances.protocol import Chain
-from jaxrobust.draws import seed_key
-from jaxrobust.engine.episode import reset_params
-from jaxrobust.engine.job import Job
-from jaxrobust.envs.registry import time_step
-from jaxrobust.errors import InputError
-from jaxrobust.interop.gymnasium_in import from_factory
-from jaxrobust.studies.cases import Cases
-from jaxrobust.studies.labels import condition_labels
-from jaxrobust.studies.limits import MOST_IN_MEMORY
-from jaxrobust.studies.setup import Setup
+from jaxrobust.core.aliases import Env, Params
+from jaxrobust.core.errors import InputError
+from jaxrobust.studies.evaluate import evaluate
+from jaxrobust.studies.machinery.contract import Common
+from jaxrobust.studies.machinery.groups import Group
+from jaxrobust.studies.machinery.labels import condition_labels
+from jaxrobust.studies.machinery.limits import MOST_IN_MEMORY
+from jaxrobust.studies.machinery.plan import Plan
+from jaxrobust.studies.machinery.table_study import TableStudy
 
 Fields = Mapping[str, Any]
 
@@ -34,27 +30,26 @@ class Condition:
     disturber: str
     fields: Fields
     label: str
-    disturbance: Chain
     make_env: Callable[..., gymnasium.Env]  # With the wrapper around it, if the disturber is one.
-    setup: Setup
-    job: Job
-    index: int  # Among the job's conditions.
+    plan: Plan  # Of one policy.
+    index: int  # Among the plan's conditions.
 
     def __repr__(self) -> str:
         return self.label
 
+    @property
+    def group(self) -> Group:
+        return self.plan.groups[0]
+
     @functools.cached_property
-    def params(self) -> Any:
+    def params(self) -> Params:
         """The environment's parameters on the first step."""
-        if not any("parameters" in part.hooks() for part in self.disturbance.parts):
-            return self.setup.params
-        rows, _ = self.job.block(slice(self.index, self.index + 1), slice(0, 1), 1)
-        return reset_params(self.job.task, jax.tree.map(lambda leaf: jax.numpy.asarray(leaf[0]), rows))
+        return self.group.first_params(self.index)
 
     @functools.cached_property
     def seconds(self) -> float | None:
         """The time step, if there is one. By way of text, float32's 0.05 is 0.05 again."""
-        seconds = time_step(self.setup.env, self.params)
+        seconds = self.group.setup.adapter.time_step(self.params)
         return None if seconds is None else float(str(np.asarray(seconds).reshape(())[()]))
 
 
@@ -87,13 +82,9 @@ def _disturbed(
     subject: Subject, disturber: Disturber, configured: list[Fields | None], options: Options
 ) -> Iterator[Condition]:
     made = [None if fields is None else disturber.make(fields) for fields in configured]
-    chains = [as_conditions(each)[0] for each in made]
-    setup = Setup.of(subject.env, subject.params, seed_key(options.seed), subject.horizon)
-    jobs = setup.jobs(subject.policy, chains, Cases.of(options.episodes))
-    places = {position: (job, index) for positions, job in jobs for index, position in enumerate(positions)}
-    for position, fields in enumerate(configured):
-        names = _names(disturber, fields, made[position])
-        yield Condition(*names, chains[position], subject.gymnasium_env, setup, *places[position])
+    plan = _plan(subject, subject.adapter, subject.params, made, options)
+    for index, fields in enumerate(configured):
+        yield Condition(*_names(disturber, fields, made[index]), subject.gymnasium_env, plan, index)
 
 
 def _wrapped(
@@ -107,11 +98,18 @@ def _wrapped(
 
     for fields in configured:
         maker = functools.partial(make_env, fields)
-        setup = Setup.of(from_factory(maker), None, seed_key(options.seed), subject.horizon)
-        [(_, job)] = setup.jobs(subject.policy, [Chain()], Cases.of(options.episodes))
+        plan = _plan(subject, maker, None, None, options)
         with maker() as env:
             names = _names(disturber, fields, env)
-        yield Condition(*names, Chain(), maker, setup, job, 0)
+        yield Condition(*names, maker, plan, 0)
+
+
+def _plan(subject: Subject, env: Env, params: Params, disturbances: Any, options: Options) -> Plan:
+    common: Common = {"params": params, "seed": options.seed, "horizon": subject.horizon}
+    study = evaluate.prepare(
+        env, subject.policy, disturbances, episodes=options.episodes, baseline=False, **common
+    )
+    return cast(TableStudy[Any], study).plan
 
 
 def _names(disturber: Disturber, fields: Fields | None, made: Any) -> tuple[str, Fields, str]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from jaxrobust.cli.eval_robustness.options import Options
-from jaxrobust.errors import InputError
+from jaxrobust.core.errors import InputError
 
 _DEFAULT_CHANNELS = 6  # Of each signal. More cannot be told apart.
 

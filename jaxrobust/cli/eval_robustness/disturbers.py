@@ -11,8 +11,8 @@ import gymnasium
 from jaxrobust import disturbances
 from jaxrobust.cli.code import load_object
 from jaxrobust.cli.entries import Entry
+from jaxrobust.core.errors import InputError, blaming, unknown
 from jaxrobust.disturbances.protocol import Disturbance
-from jaxrobust.errors import InputError, blaming, unknown
 
 MOST_CONDITIONS = 1000
 BASELINE = "baseline"

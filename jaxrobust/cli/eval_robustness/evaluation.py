@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 
-from jaxrobust.cli import say
+from jaxrobust.cli.console import say
 from jaxrobust.cli.eval_robustness import figures, tables, tracking
 from jaxrobust.cli.eval_robustness.conditions import Condition, conditions_of
 from jaxrobust.cli.eval_robustness.curves import Curve, Selection
@@ -17,13 +17,12 @@ from jaxrobust.cli.eval_robustness.disturbers import Disturber, snake_case
 from jaxrobust.cli.eval_robustness.figures import Plotted
 from jaxrobust.cli.eval_robustness.folder import publishing
 from jaxrobust.cli.eval_robustness.options import Options
-from jaxrobust.cli.eval_robustness.steps import OUTCOMES, all_steps, channel_counts
+from jaxrobust.cli.eval_robustness.steps import all_steps, channel_counts
 from jaxrobust.cli.eval_robustness.subject import Subject
 from jaxrobust.cli.outputs import slug
-from jaxrobust.engine import runner
-from jaxrobust.engine.job import Outcomes
-from jaxrobust.errors import InputError
-from jaxrobust.progress import episode_bar
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.outcomes import Outcomes
+from jaxrobust.core.progress import episode_bar
 from jaxrobust.results.files import write_csv
 
 _MOST_PLOTTED = 24  # Conditions.
@@ -50,7 +49,11 @@ def evaluate(options: Options) -> None:
                 _save(drawn, new / "figures", suffix)
             if options.render:
                 _animate(list(plotted.values()), new / "figures")
-        actions = "sampled" if any(c.job.policy_samples for c in conditions) else "deterministic"
+        actions = (
+            "sampled"
+            if any(job.policy_samples for c in conditions for job in c.plan.jobs)
+            else "deterministic"
+        )
         print(f"{title}: {options.episodes:,} episodes each, {actions} actions")
         print(tables.printed(conditions, statistics), flush=True)
         say(f"Saved in {folder}" + ("" if plots else ". There is no display, so add --save_plots for plots."))
@@ -80,12 +83,10 @@ def _run(
     conditions: Sequence[Condition], plotted: Mapping[int, Plotted], folder: Path, options: Options
 ) -> list[Outcomes]:
     """Each condition's outcomes. The far slower pass over every step is made only if something needs it."""
-    stepped = _follow_steps(conditions, plotted, folder, options) if plotted or options.save_result else []
-    if any(stepped):
-        return stepped
-    jobs = list(dict.fromkeys(condition.job for condition in conditions))
-    outcomes = dict(zip(jobs, runner.collect(jobs, len(conditions) * options.episodes, True), strict=True))
-    return [{name: outcomes[c.job][name][c.index] for name in OUTCOMES} for c in conditions]
+    if plotted or options.save_result:
+        return _follow_steps(conditions, plotted, folder, options)
+    outcomes = {each.plan: list(each.plan.outcomes(progress=True)) for each in conditions if each.index == 0}
+    return [{name: x[each.index] for name, x in outcomes[each.plan][0].items()} for each in conditions]
 
 
 def _follow_steps(

@@ -13,7 +13,7 @@ from jaxrobust.cli.eval_robustness.conditions import Condition
 from jaxrobust.cli.eval_robustness.curves import Curve
 from jaxrobust.cli.eval_robustness.disturbers import BASELINE
 from jaxrobust.cli.eval_robustness.options import Options
-from jaxrobust.errors import unknown
+from jaxrobust.core.errors import unknown
 from jaxrobust.results.plots import figure_of, panels, text
 
 _PANELS = 6  # In one figure.

@@ -2,16 +2,13 @@
 
 import contextlib
 import filecmp
-import itertools
 import json
-import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrobust.cli import say
-from jaxrobust.results.files import reporting
+from jaxrobust.cli.console import say
+from jaxrobust.core.folders import OutputFolder, numbered
 
 SETTINGS = "eval_settings.json"
 
@@ -19,23 +16,13 @@ SETTINGS = "eval_settings.json"
 @contextlib.contextmanager
 def publishing(folder: Path, settings: Mapping[str, Any]) -> Iterator[Path]:
     """A place to write, whose files become `folder` if all goes well."""
-    with reporting(folder.parent, "Choose another --data_dir."):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder.parent) as scratch:
-            new = Path(scratch, folder.name)  # The temporary folder itself is private to its owner.
-            new.mkdir()
-            (new / SETTINGS).write_text(json.dumps(settings, indent=2, ensure_ascii=False), encoding="utf-8")
-            yield new
-            if _repeats(new, folder):
-                shutil.copytree(
-                    new, folder, dirs_exist_ok=True, copy_function=lambda a, b: Path(a).replace(b)
-                )
-                return
-            if folder.exists():
-                names = (folder.with_name(f"{folder.name}-earlier-{number}") for number in itertools.count(1))
-                aside = folder.rename(next(name for name in names if not name.exists()))
-                say(f"The earlier output is now in {aside}")
-            new.rename(folder)
+    with OutputFolder(folder.parent).publishing(advice="Choose another --data_dir.") as scratch:
+        (new := scratch / folder.name).mkdir()
+        (new / SETTINGS).write_text(json.dumps(settings, indent=2, ensure_ascii=False), encoding="utf-8")
+        yield new
+        if folder.exists() and not _repeats(new, folder):
+            names = numbered(folder.with_name(f"{folder.name}-earlier"), 1)
+            say(f"The earlier output is now in {folder.rename(next(x for x in names if not x.exists()))}")
 
 
 def _repeats(new: Path, earlier: Path) -> bool:

@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrobust.cli import Parser
+from jaxrobust.cli.console import Parser
 from jaxrobust.cli.entries import Entry
-from jaxrobust.documents import parse_yaml
-from jaxrobust.errors import InputError, real_number, unknown, whole_number
-from jaxrobust.paths import expanded
+from jaxrobust.core.documents import parse_yaml
+from jaxrobust.core.errors import InputError, real_number, unknown, whole_number
+from jaxrobust.core.paths import expanded
 
 Read = Callable[[Entry, str], Any]  # From what was written, and the flag's name, to its value.
 

@@ -10,8 +10,8 @@ import pandas as pd
 
 from jaxrobust.cli.eval_robustness.conditions import Condition
 from jaxrobust.cli.eval_robustness.steps import Steps
-from jaxrobust.engine.episode import Ending
-from jaxrobust.engine.job import Outcomes
+from jaxrobust.core.endings import Ending
+from jaxrobust.core.outcomes import Outcomes
 from jaxrobust.results.files import write_csv
 
 STATISTICS, RESULTS = "eval_statistics.csv", "eval_results.csv"

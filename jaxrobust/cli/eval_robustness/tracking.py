@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxrobust.cli.eval_robustness.options import Options
 from jaxrobust.cli.eval_robustness.tables import RESULTS, STATISTICS
-from jaxrobust.errors import InputError, blaming
+from jaxrobust.core.errors import InputError, blaming
 
 
 def check_wandb() -> None:

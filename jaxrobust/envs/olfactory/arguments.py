@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrobust.errors import InputError, unknown
+from jaxrobust.core.errors import InputError, unknown
 
 MAX_THRESHOLDS = 255
 

@@ -1,7 +1,7 @@
 """The olfactory grid as a gymnax environment."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,8 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import environment, spaces
 
+from jaxrobust.core.errors import InputError, real_number, unknown, whole_number
+from jaxrobust.core.measures import Measure, Transition
 from jaxrobust.envs.olfactory import geometry, readings, synthetic
 from jaxrobust.envs.olfactory.arguments import flag, integers, one_of, sorted_thresholds
+from jaxrobust.envs.olfactory.drawing import on_plume
 from jaxrobust.envs.olfactory.figures import NORMS, SearchFigures
 from jaxrobust.envs.olfactory.frames import open_plume, read_frame
 from jaxrobust.envs.olfactory.saved import saved_arguments
@@ -23,8 +26,6 @@ from jaxrobust.envs.olfactory.starts import (
     start_weights,
 )
 from jaxrobust.envs.olfactory.state import AXES, OlfactoryParams, OlfactoryState
-from jaxrobust.errors import InputError, real_number, unknown, whole_number
-from jaxrobust.measures import Measure, Transition
 
 
 class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
@@ -266,6 +267,15 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
 
     def measures(self, params: OlfactoryParams | None = None) -> dict[str, Measure]:
         return {"search": SearchFigures(self._norm)}
+
+    def scenery(self, params: OlfactoryParams) -> dict[str, np.ndarray]:
+        source = np.append(params.source_position, params.source_radius)
+        return {"odor_share": self.odor_share(params).astype(np.float32), "source": source}
+
+    def draw_episode(
+        self, params: OlfactoryParams, path: OlfactoryState, shown: Sequence[int]
+    ) -> Iterator[np.ndarray]:
+        return on_plume(self.odor_share(params), params, path, shown)
 
     # What plots and agents ask
 

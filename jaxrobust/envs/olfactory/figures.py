@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrobust.core.measures import Measure, Transition
 from jaxrobust.envs.olfactory.state import OlfactoryParams, OlfactoryState
-from jaxrobust.measures import Measure, Transition
 
 DISCOUNT = 0.99
 NORMS = {"L1": 1, "L2": 2}

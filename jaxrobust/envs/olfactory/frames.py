@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from jaxrobust.errors import InputError, unknown
-from jaxrobust.paths import expanded
+from jaxrobust.core.errors import InputError, unknown
+from jaxrobust.core.paths import expanded
 
 READ_AHEAD = 16  # Chunks at a time, where reading one costs nearly as much.
 COLUMNS_AT_ONCE = 16  # Of a file in Fortran order. So few are turned into rows within a core's cache.

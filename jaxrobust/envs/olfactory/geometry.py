@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrobust.core.errors import InputError
 from jaxrobust.envs.olfactory.arguments import integers, numbers, one_of, per_axis
-from jaxrobust.errors import InputError
 
 MAX_CELLS = 2**28
 MAX_ACTIONS = 256

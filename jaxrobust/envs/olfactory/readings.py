@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
+from jaxrobust.core.errors import InputError
 from jaxrobust.envs.olfactory.frames import Frames, read_chunks, read_frame
-from jaxrobust.errors import InputError
 
 INTERPOLATIONS = ("Linear", "Nearest", "Cubic")
 CELLS_AT_ONCE = 2**22

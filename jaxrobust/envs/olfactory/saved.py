@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.paths import expanded
 from jaxrobust.envs.olfactory.frames import open_plume
-from jaxrobust.errors import InputError
-from jaxrobust.paths import expanded
 
 MAX_BYTES = 2**20
 COPIED = ("shape", "margins", "source_radius", "layers", "interpolation_method", "boundary_condition")

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrobust.core.errors import InputError
 from jaxrobust.envs.olfactory.arguments import integers, numbers, one_of
 from jaxrobust.envs.olfactory.geometry import Layout, floor, reaches_source
 from jaxrobust.envs.olfactory.readings import bucket
 from jaxrobust.envs.olfactory.state import OlfactoryParams
-from jaxrobust.errors import InputError
 
 ROW = 256
 SMALLEST_LIST = 2**16

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
+from jaxrobust.core.errors import InputError, real_number
 from jaxrobust.envs.olfactory.arguments import integers, per_axis
 from jaxrobust.envs.olfactory.geometry import MAX_CELLS
-from jaxrobust.errors import InputError, real_number
 
 TURBULENT_SHAPE = (1000, 27, 123)
 TURBULENT_SOURCE = (13, 0)

@@ -10,8 +10,8 @@ import numpy as np
 from flax import struct
 from gymnax.environments import environment, spaces
 
+from jaxrobust.core.errors import InputError, real_number, whole_number
 from jaxrobust.envs.sme.task import draw_task, layer_sizes
-from jaxrobust.errors import InputError, real_number, whole_number
 
 _MOST_CHANNELS = 4096
 _MOST_LAYERS = 1000

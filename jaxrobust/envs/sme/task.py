@@ -11,7 +11,7 @@ _LEAST_HIDDEN = 128
 _BLOCK = 16  # PyTorch turns uniforms into normals in blocks of this many.
 
 
-class Task(NamedTuple):
+class DrawnTask(NamedTuple):
     initial_state: np.ndarray  # [states]
     transition_weights: np.ndarray  # [actions, states]
     transition_bias: np.ndarray  # [states]
@@ -24,7 +24,7 @@ def layer_sizes(states: int, actions: int, complexity: int) -> list[tuple[int, i
 
 
 @functools.lru_cache(maxsize=8)
-def draw_task(seed: int, states: int, actions: int, complexity: int) -> Task:
+def draw_task(seed: int, states: int, actions: int, complexity: int) -> DrawnTask:
     stream = _Stream(seed)
     initial_state = stream.uniforms(states)
     weights = stream.uniforms(actions * states).reshape(actions, states)
@@ -33,7 +33,7 @@ def draw_task(seed: int, states: int, actions: int, complexity: int) -> Task:
         math.sqrt(12) * _orthogonal(stream.normals(outputs * inputs).reshape(outputs, inputs)).T
         for inputs, outputs in layer_sizes(states, actions, complexity)
     )
-    return Task(initial_state, weights / weights.sum(axis=1, keepdims=True), bias, layers)
+    return DrawnTask(initial_state, weights / weights.sum(axis=1, keepdims=True), bias, layers)
 
 
 class _Stream:

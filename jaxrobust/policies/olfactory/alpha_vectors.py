@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from jaxrobust.policies.olfactory.belief import Filter, Planner
-from jaxrobust.policies.olfactory.space import VECTOR, Belief, Space
+from jaxrobust.policies.olfactory.support import VECTOR, Belief, Support
 
 SCALE = 2.0**15  # Puts values of 0 to 1 at the top of float16's range, for the small ones' sake.
 FEWEST = 128  # XLA unrolls a loop over fewer vectors instead of vectorising it, so zeros fill up to this.
@@ -21,24 +21,24 @@ FEWEST = 128  # XLA unrolls a loop over fewer vectors instead of vectorising it,
 def vector_planner(filter: Filter, alphas: Any, actions: Any) -> Planner:
     """The rule for `alphas` [vectors, cells], each of which has one of `actions`."""
     by_cell = jnp.pad((alphas.T * SCALE).astype(jnp.float16), [(0, 0), (0, max(0, FEWEST - len(alphas)))])
-    table = by_cell[filter.space.cell_numbers()]
+    table = by_cell[filter.support.cell_numbers()]
     return Planner(filter, _best_vector, (table, jnp.asarray(actions, jnp.int32)))
 
 
 def vectors_of(planner: Planner) -> tuple[np.ndarray, np.ndarray]:
     """The vectors [vectors, *grid] and their actions."""
     table, actions = map(np.asarray, planner.arrays)
-    alphas = planner.filter.space.maps(np.moveaxis(table, -1, 0)[: len(actions)])
+    alphas = planner.filter.support.maps(np.moveaxis(table, -1, 0)[: len(actions)])
     return alphas.astype(np.float32) / SCALE, actions
 
 
-def _best_vector(space: Space, arrays: Any, belief: Belief, key: None) -> jax.Array:
+def _best_vector(support: Support, arrays: Any, belief: Belief, key: None) -> jax.Array:
     table, actions = arrays
     runs = belief.mass.reshape(-1, VECTOR)
     sizes = (1,) * (table.ndim - 2) + (VECTOR, table.shape[-1])
 
     def add_run(run: jax.Array, values: jax.Array) -> jax.Array:
-        starts = (*space.locate(space.cell_at(belief.corner, run * VECTOR)), jnp.int32(0))
+        starts = (*support.locate(support.cell_at(belief.corner, run * VECTOR)), jnp.int32(0))
         block = lax.dynamic_slice(table, starts, sizes, allow_negative_indices=False).reshape(VECTOR, -1)
         return values + sum(runs[run, cell] * block[cell] for cell in range(VECTOR))
 

@@ -9,17 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxrobust.one_kernel import as_one_kernel
 from jaxrobust.policies.olfactory.kernels import total
 from jaxrobust.policies.olfactory.model import Model, level_of
-from jaxrobust.policies.olfactory.space import VECTOR, Belief, Space, cut
+from jaxrobust.policies.olfactory.support import VECTOR, Belief, Support, cut
 from jaxrobust.policies.policy import MemoryPolicy, Percept
 
 TINY = float(np.finfo(np.float32).tiny)
 
 
 class Filter(struct.PyTreeNode):
-    space: Space = struct.field(pytree_node=False)
+    support: Support = struct.field(pytree_node=False)
     likelihood: jax.Array  # A table [layers, levels].
     prior: Belief
     restarts: jax.Array  # [layers, levels, *box]: the prior after one reading, if it allows that reading.
@@ -44,7 +43,7 @@ class Filter(struct.PyTreeNode):
         joint = likelihood * prior
         evidence = joint.sum(axis=tuple(range(2, joint.ndim)), keepdims=True)
         restarts = np.where(evidence > TINY, joint / np.maximum(evidence, TINY), prior)
-        space = Space(
+        support = Support(
             prior.shape,
             tuple(box.tolist()),
             tuple(wraps.tolist()),
@@ -52,28 +51,28 @@ class Filter(struct.PyTreeNode):
             tuple(sniffed_layers.tolist()),
         )
         start = Belief(boxed(prior), tuple(jnp.asarray(first, jnp.int32)))
-        return cls(space, space.table(likelihood), start, boxed(restarts))
+        return cls(support, support.table(likelihood), start, boxed(restarts))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The arguments of `from_arrays`."""
-        space, mass = self.space, np.asarray(self.prior.mass)
-        prior = np.zeros(space.grid, np.float32)
+        support, mass = self.support, np.asarray(self.prior.mass)
+        prior = np.zeros(support.grid, np.float32)
         prior[*(np.argwhere(mass) + np.array(self.prior.corner)).T] = mass[mass > 0]
-        facts = {name: np.array(getattr(space, name)) for name in ("wraps", "moves", "sniffed_layers")}
-        return {"likelihood": space.maps(self.likelihood), "prior": prior, **facts}
+        facts = {name: np.array(getattr(support, name)) for name in ("wraps", "moves", "sniffed_layers")}
+        return {"likelihood": support.maps(self.likelihood), "prior": prior, **facts}
 
     def update(self, belief: Belief, action: jax.Array, level: jax.Array) -> tuple[Belief, jax.Array]:
         """The belief after a move and a reading, and whether it had ruled that reading out.
 
         If it had, the search starts over: from the prior, given that reading.
         """
-        space = self.space
-        moved = belief._replace(corner=space.after(belief.corner, action))
-        reading = space.layer(action), level.clip(0, self.likelihood.shape[1] - 1)
-        likelihood = space.view(self.likelihood, reading, moved.corner)
+        support = self.support
+        moved = belief._replace(corner=support.after(belief.corner, action))
+        reading = support.layer(action), level.clip(0, self.likelihood.shape[1] - 1)
+        likelihood = support.view(self.likelihood, reading, moved.corner)
         evidence = total(moved.mass * likelihood)
         impossible = evidence < TINY
-        for edge in space.edges(space.moves):
+        for edge in support.edges(support.moves):
             moved = edge.pile_up(moved)
         mass = jnp.where(impossible, self.restarts[reading], moved.mass * likelihood * (1 / evidence))
         corner = jax.tree.map(partial(jnp.where, impossible), self.prior.corner, moved.corner)
@@ -81,7 +80,7 @@ class Filter(struct.PyTreeNode):
 
 
 class Planner(struct.PyTreeNode):
-    """A belief agent's parameters: the filter, and a rule `choose(space, arrays, belief, key) -> action`."""
+    """A belief agent's weights: the filter, and a rule `choose(support, arrays, belief, key) -> action`."""
 
     filter: Filter
     choose: Callable[..., jax.Array] = struct.field(pytree_node=False)
@@ -105,14 +104,12 @@ def _act(planner: Planner, belief: Belief, percept: Percept, key: jax.Array) -> 
     action = jnp.asarray(percept.last_action, jnp.int32).reshape(())
     has_read = percept.step > 0  # There is no reading before the first move.
     level = level_of(percept.observation)
-    return _kernel(planner, belief, action, level, has_read, key if planner.draws else None)
+    return _step(planner, belief, action, level, has_read, key if planner.draws else None)
 
 
+@jax.jit  # The engine can make one kernel of a call, even where it cannot of the whole step.
 def _step(planner: Planner, belief: Belief, action: Any, level: Any, has_read: Any, key: Any) -> Any:
     updated, impossible = planner.filter.update(belief, action, level)
     belief = jax.tree.map(partial(jnp.where, has_read), updated, belief)
-    action = planner.choose(planner.filter.space, planner.arrays, belief, key)
+    action = planner.choose(planner.filter.support, planner.arrays, belief, key)
     return action.astype(jnp.int32), belief, {"recoveries": (has_read & impossible).astype(jnp.int32)}
-
-
-_kernel = jax.jit(partial(as_one_kernel, _step))  # Under `jit`, tracing it again gives the very same program.

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrobust.core.errors import InputError
 from jaxrobust.envs.olfactory.geometry import UNIT_MOVES
-from jaxrobust.errors import InputError
 from jaxrobust.policies.olfactory.model import level_of, resolve_olfactory
 from jaxrobust.policies.policy import MemoryPolicy, Percept
 

@@ -11,7 +11,7 @@ from scipy.special import entr
 from jaxrobust.policies.olfactory.belief import TINY, BeliefAgent, Filter, Planner
 from jaxrobust.policies.olfactory.kernels import sums, total
 from jaxrobust.policies.olfactory.model import model_of
-from jaxrobust.policies.olfactory.space import Belief, Edge, Space
+from jaxrobust.policies.olfactory.support import Belief, Edge, Support
 
 DOMINANT = 0.75  # Above one half, so that at most one cell is.
 
@@ -22,37 +22,37 @@ def infotaxis(env: Any, params: Any = None) -> BeliefAgent:
     at_source = np.broadcast_to(model.at_source, model.likelihood[:, :1].shape)
     noise = entr(model.likelihood).sum(axis=1, keepdims=True)
     filter = Filter.of(model)
-    table = filter.space.table(np.concatenate([model.likelihood, at_source, noise], axis=1))
+    table = filter.support.table(np.concatenate([model.likelihood, at_source, noise], axis=1))
     return BeliefAgent.of("infotaxis", Planner(filter, _most_informative, table))
 
 
-def _most_informative(space: Space, table: jax.Array, belief: Belief, key: None) -> jax.Array:
+def _most_informative(support: Support, table: jax.Array, belief: Belief, key: None) -> jax.Array:
     """Entropy falls by what merges at an edge, and by H(reading) − Σ b(s)·H(reading | next(s)).
 
     So no logarithm is taken per cell. A dominant cell is kept out of the sums and added in closed form,
     since rounding its share would drown what the other cells contribute.
     """
     planes = table.shape[1]  # The levels, "source", and the entropy of a reading.
-    corners = [space.shift(belief.corner, move) for move in space.moves]
-    actions = list(zip(space.sniffed_layers, corners, strict=True))
+    corners = [support.shift(belief.corner, move) for move in support.moves]
+    actions = list(zip(support.sniffed_layers, corners, strict=True))
     dominant = belief.mass > DOMINANT
     rest = jnp.where(dominant, 0, belief.mass)
     index = lax.iota(jnp.int32, rest.size).reshape(rest.shape)
-    terms = [rest * space.view(table, (layer, k), at) for layer, at in actions for k in range(1, planes)]
+    terms = [rest * support.view(table, (layer, k), at) for layer, at in actions for k in range(1, planes)]
     spread, peak, peak_index, *totals = sums([rest, belief.mass - rest, dominant * index, *terms])
 
     expected = jnp.stack(totals).reshape(len(actions), -1)
     others, noise = expected[:, :-1], expected[:, -1]
     lowest = jnp.maximum(spread - total(others, [1])[:, None], 0)
     at_peak = [
-        space.view(table, (layer, k), space.cell_at(at, peak_index), ())
+        support.view(table, (layer, k), support.cell_at(at, peak_index), ())
         for layer, at in actions
         for k in range(planes - 1)
     ]
     gain = _reading_entropy(
         jnp.concatenate([lowest, others], axis=1), spread, peak, jnp.stack(at_peak).reshape(len(actions), -1)
     )
-    merged = [sum(total(lost) for _, lost in _merging(space, belief, move)) for move in space.moves]
+    merged = [sum(total(lost) for _, lost in _merging(support, belief, move)) for move in support.moves]
     return jnp.argmax(gain - noise + jnp.array(merged))
 
 
@@ -71,11 +71,11 @@ def _reading_entropy(rest: jax.Array, spread: jax.Array, peak: jax.Array, at_pea
     return -total(rest * log_chance + from_peak, [1])
 
 
-def _merging(space: Space, belief: Belief, move: tuple[int, ...]) -> list[tuple[Edge, jax.Array]]:
+def _merging(support: Support, belief: Belief, move: tuple[int, ...]) -> list[tuple[Edge, jax.Array]]:
     """For each edge that `move` pushes against, the entropy that is lost in each cell along it."""
-    belief = belief._replace(corner=space.shift(belief.corner, move))
+    belief = belief._replace(corner=support.shift(belief.corner, move))
     losses = []
-    for edge in space.edges([move]):
+    for edge in support.edges([move]):
         rows = edge.rows(belief)
         losses.append((edge, lax.cond(edge.is_crossed(belief), _entropy_lost, _nothing_lost, rows)))
         belief = edge.pile_up(belief)
@@ -109,15 +109,15 @@ def space_aware_infotaxis(env: Any, params: Any = None) -> BeliefAgent:
     model = model_of(env, params)
     distance = np.abs(np.moveaxis(np.indices(model.prior.shape), 0, -1) - model.source).sum(axis=-1)
     filter = Filter.of(model)
-    tables = [filter.space.table(maps) for maps in (model.likelihood, entr(model.likelihood), distance)]
+    tables = [filter.support.table(maps) for maps in (model.likelihood, entr(model.likelihood), distance)]
     return BeliefAgent.of("space_aware_infotaxis", Planner(filter, _nearest_to_done, tables))
 
 
-def _nearest_to_done(space: Space, tables: list[jax.Array], belief: Belief, key: None) -> jax.Array:
+def _nearest_to_done(support: Support, tables: list[jax.Array], belief: Belief, key: None) -> jax.Array:
     surprise = -_log(belief.mass)
     totals = [
-        _after_readings(space, tables, belief, surprise, move, layer)
-        for move, layer in zip(space.moves, space.sniffed_layers, strict=True)
+        _after_readings(support, tables, belief, surprise, move, layer)
+        for move, layer in zip(support.moves, support.sniffed_layers, strict=True)
     ]
     chance, distance, unnormalised_entropy = jnp.stack(totals, axis=1)
     entropy = unnormalised_entropy / chance + _log(chance)  # In nats, so that 2^H is exp(entropy).
@@ -126,20 +126,22 @@ def _nearest_to_done(space: Space, tables: list[jax.Array], belief: Belief, key:
 
 
 def _after_readings(
-    space: Space, tables: list[jax.Array], belief: Belief, surprise: jax.Array, move: Any, layer: int
+    support: Support, tables: list[jax.Array], belief: Belief, surprise: jax.Array, move: Any, layer: int
 ) -> jax.Array:
     """[3, levels]: Σ j, Σ j·distance and −Σ j·log j, where j is the joint probability of cell and level."""
     likelihoods, entropies, distances = tables
-    corner = space.shift(belief.corner, move)
+    corner = support.shift(belief.corner, move)
     readings = [(layer, level) for level in range(likelihoods.shape[1])]
     terms = []
     for reading in readings:
-        joint = belief.mass * space.view(likelihoods, reading, corner)
-        entropy = joint * surprise + belief.mass * space.view(entropies, reading, corner)
-        terms += [joint, joint * space.view(distances, (), corner), entropy]
+        joint = belief.mass * support.view(likelihoods, reading, corner)
+        entropy = joint * surprise + belief.mass * support.view(entropies, reading, corner)
+        terms += [joint, joint * support.view(distances, (), corner), entropy]
     totals = sums(terms)
-    for edge, lost in _merging(space, belief, move):
+    for edge, lost in _merging(support, belief, move):
         on_edge = (*corner[: edge.axis], jnp.int32(edge.cell), *corner[edge.axis + 1 :])
-        merged = sums([lost * space.view(likelihoods, reading, on_edge, lost.shape) for reading in readings])
+        merged = sums(
+            [lost * support.view(likelihoods, reading, on_edge, lost.shape) for reading in readings]
+        )
         totals[2::3] = map(jnp.subtract, totals[2::3], merged)
     return jnp.stack(totals).reshape(-1, 3).T

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
+from jaxrobust.core.errors import InputError
 from jaxrobust.envs.olfactory import Olfactory
 from jaxrobust.envs.olfactory.geometry import confine, source_cells
 from jaxrobust.envs.registry import resolve
-from jaxrobust.errors import InputError
 
 MAX_OUTCOMES = 512  # The compiled step has a term for each.
 MAX_VALUES = 2**25
@@ -43,10 +43,10 @@ class Model(NamedTuple):
 
 
 def resolve_olfactory(env: Any, params: Any) -> tuple[Olfactory, Any]:
-    env, params = resolve(env, params)
-    if not isinstance(env, Olfactory):
-        raise InputError(f"This agent needs the Olfactory-v0 environment, not {type(env).__name__}.")
-    return env, params
+    adapter, params = resolve(env, params)
+    if not isinstance(adapter.env, Olfactory):
+        raise InputError(f"This agent needs the Olfactory-v0 environment, not {adapter.name}.")
+    return adapter.env, params
 
 
 def model_of(env: Any, params: Any = None) -> Model:

@@ -1,4 +1,4 @@
-"""The point-based agent: training, saving and loading."""
+"""The point-based agent: saving and loading. `training/perseus.py` trains it."""
 
 import os
 import zipfile
@@ -6,17 +6,13 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxrobust.draws import checked_seed
-from jaxrobust.errors import InputError, whole_number
-from jaxrobust.paths import expanded
-from jaxrobust.policies.olfactory import perseus
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.paths import expanded
 from jaxrobust.policies.olfactory.alpha_vectors import vector_planner, vectors_of
 from jaxrobust.policies.olfactory.belief import BeliefAgent, Filter, Planner
-from jaxrobust.policies.olfactory.information import space_aware_infotaxis
-from jaxrobust.policies.olfactory.model import model_of, resolve_olfactory
+from jaxrobust.policies.olfactory.model import resolve_olfactory
 
 FORMAT_VERSION = 1
 MAX_VALUES = 2**30  # In the vectors and beliefs together, each of which has a value for every cell.
@@ -38,24 +34,6 @@ class PointBased(BeliefAgent):
                 np.savez_compressed(file, format_version=FORMAT_VERSION, **arrays)
         except OSError as error:
             raise InputError(f"The agent cannot be saved as {path}: {error.strerror}.") from None
-
-
-def point_based(
-    env: Any, params: Any = None, *, vectors: int = 128, beliefs: int = 1000, rounds: int = 10, seed: int = 0
-) -> PointBased:
-    """Trains `vectors` alpha vectors by point-based value iteration on `beliefs` sampled beliefs."""
-    vectors = whole_number("vectors", vectors, most=4096)
-    beliefs = whole_number("beliefs", beliefs, most=100_000)
-    rounds = whole_number("rounds", rounds, most=10_000)
-    key = jax.random.key(checked_seed(seed))
-    model = model_of(env, params)
-    if (vectors + beliefs) * model.prior.size > MAX_VALUES:
-        raise InputError(
-            f"On a grid of {model.prior.size:,} cells, vectors and beliefs must together be at most "
-            f"{MAX_VALUES // model.prior.size:,}, not {vectors + beliefs:,}."
-        )
-    guide = space_aware_infotaxis(env, params).params
-    return PointBased.of("point_based", perseus.train(model, guide, vectors, beliefs, rounds, key))
 
 
 def load_point_based(path: str | os.PathLike[str], env: Any = None) -> PointBased:
@@ -83,14 +61,14 @@ def load_point_based(path: str | os.PathLike[str], env: Any = None) -> PointBase
 
 def _planner(format_version: Any, alphas: np.ndarray, actions: np.ndarray, **model: np.ndarray) -> Planner:
     filter = Filter.from_arrays(**model)
-    space = filter.space
-    known_actions = np.isin(actions, range(len(space.moves))).all()
-    if alphas.shape != (len(actions), *space.grid) or not known_actions or not np.isfinite(alphas).all():
+    support = filter.support
+    known_actions = np.isin(actions, range(len(support.moves))).all()
+    if alphas.shape != (len(actions), *support.grid) or not known_actions or not np.isfinite(alphas).all():
         raise ValueError("The vectors do not match the model.")
     return vector_planner(filter, alphas.reshape(len(alphas), -1), actions)
 
 
 def _check_suits(filter: Filter, env: Any, path: Path) -> None:
-    trained_for: Any = filter.space.moves, filter.space.sniffed_layers, filter.likelihood.shape[1]
+    trained_for: Any = filter.support.moves, filter.support.sniffed_layers, filter.likelihood.shape[1]
     if not all(map(np.array_equal, trained_for, (env.moves, env.sniffed_layers, env.num_levels))):
         raise InputError(f"{path} was trained with other moves, layers or levels than this environment has.")

@@ -1,0 +1,1 @@
+"""An adapter for each family of environments. `envs/registry.py` lists them."""

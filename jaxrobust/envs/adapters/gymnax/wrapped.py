@@ -1,0 +1,74 @@
+"""Environments that do their work in `step`, as gymnax's wrappers do. Calling `step_env` would bypass it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrobust.core.errors import InputError
+
+
+def steps_directly(env: Any) -> bool:
+    methods = [getattr(type(env), name, None) for name in ("step", "reset")]
+    return all(getattr(method, "__module__", "").startswith("gymnax.environments.") for method in methods)
+
+
+def rewrapped(env: Any, change: Callable[[Any], Any]) -> Any:
+    """A wrapper around `change(inner)` in place of its inner environment. Anything else as it is."""
+    name = next((name for name in ("_env", "env") if hasattr(vars(env).get(name), "default_params")), "")
+    if not name or (changed := change(vars(env)[name])) is vars(env)[name]:
+        return env
+    wrapper = object.__new__(type(env))
+    vars(wrapper).update(vars(env), **{name: changed})
+    return wrapper
+
+
+def through_step(env: Any) -> Any:
+    changed = _without_reset(env)
+    return _ThroughStep(changed, resets=changed is env)
+
+
+def _without_reset(env: Any) -> Any:
+    return _WithoutReset(env) if steps_directly(env) else rewrapped(env, _without_reset)
+
+
+class _Proxy:
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.env, name)
+
+
+class _WithoutReset(_Proxy):
+    """Goes inside the wrappers, so that an episode's true last state comes out of them."""
+
+    def step(self, key: jax.Array, state: Any, action: Any, params: Any) -> tuple[Any, ...]:
+        observation, state, reward, terminated, info = self.env.step_env(key, state, action, params)
+        truncated = self.env.is_truncated(state, params)
+        info = {**info, "terminated": terminated, "truncated": truncated, "final_observation": observation}
+        return observation, state, reward, terminated, truncated, info
+
+
+class _ThroughStep(_Proxy):
+    def __init__(self, env: Any, resets: bool) -> None:
+        self.env, self._resets = env, resets
+
+    def reset_env(self, key: jax.Array, params: Any) -> Any:
+        return self.env.reset(key, params)
+
+    def step_env(self, key: jax.Array, state: Any, action: Any, params: Any) -> tuple[Any, ...]:
+        results = self.env.step(key, state, action, params)
+        if len(results) != 6:
+            raise InputError(f"The environment's step must return gymnax's six values, not {len(results)}.")
+        observation, state, reward, terminated, truncated, info = results
+        if self._resets:  # Else `observation` is the last one, and has been through every wrapper.
+            last = info.get("final_observation", observation)
+            observation = jax.tree.map(
+                lambda a, b: jnp.where(terminated | truncated, a, b), last, observation
+            )
+        return observation, state, reward, terminated, {**info, "truncated": truncated}
+
+    def is_truncated(self, state: Any, params: Any) -> bool:
+        return False  # `step` has said so in its info.

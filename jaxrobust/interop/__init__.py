@@ -1,1 +1,0 @@
-"""Ways in and out: other libraries' environments, and ours for training."""

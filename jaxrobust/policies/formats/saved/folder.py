@@ -1,0 +1,122 @@
+"""A saved policy on disk: `policy.json`, and its arrays as an Orbax checkpoint in `weights/`."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import math
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.folders import OVERWRITE, OutputFolder, reporting
+from jaxrobust.core.paths import check_size, listing
+
+FORMAT_VERSION = 1
+MANIFEST = "policy.json"
+WEIGHTS = "weights"
+MAX_MANIFEST_BYTES = 32 << 20
+MAX_WEIGHT_BYTES = 1 << 30
+_IN_SEQUENCE = re.compile(r"((step|checkpoint|ckpt|itr|epoch)s?[-_]?)?\d+")
+
+Arrays = Mapping[str, np.ndarray]
+
+
+def folder_of(path: Path) -> Path:
+    return path.parent if path.name == MANIFEST else path
+
+
+def holds_policy(path: Path) -> bool:
+    return (folder_of(path) / MANIFEST).is_file()
+
+
+def numbered(run: Path) -> list[tuple[int, Path]]:
+    """The saved policies in a folder whose names end in a number."""
+    return [(int(match[0]), folder) for folder in _inside(run) if (match := re.search(r"\d+$", folder.name))]
+
+
+def latest(run: Path) -> int | None:
+    if not (inside := _inside(run)) or holds_policy(run):
+        return None
+    # Folders such as seed_0 and seed_1 are no sequence, so the last is no better than another.
+    if not all(_IN_SEQUENCE.fullmatch(folder.name) for folder in inside):
+        raise InputError(f"This folder holds saved policies ({listing(inside)}). Give one.")
+    return max(numbered(run))[0]
+
+
+def write(path: Path, description: Mapping[str, Any], arrays: Arrays, overwrite: bool) -> None:
+    """Save all or nothing. Whatever else the folder holds stays, and so does a different policy."""
+    check_size("The policy", sum(x.nbytes for x in arrays.values()), MAX_WEIGHT_BYTES)
+    manifest = {"format_version": FORMAT_VERSION, "arrays": list(arrays), "digest": _digest(arrays)}
+    text = json.dumps(manifest | dict(description), separators=(",", ":")) + "\n"
+    with reporting(path):
+        earlier = (path / MANIFEST).read_bytes() if holds_policy(path) else b""
+    if b'"format_version"' not in earlier:
+        OutputFolder(path).check_room([MANIFEST, WEIGHTS])
+    elif not overwrite and earlier.strip() != text.strip().encode():
+        raise OutputFolder(path, OVERWRITE).taken("a different policy")
+    with OutputFolder(path).publishing(MANIFEST, replaced=[MANIFEST, WEIGHTS]) as new:
+        (new / MANIFEST).write_text(text, encoding="utf-8")
+        if arrays:
+            with _checkpointer() as checkpointer:
+                checkpointer.save(new / WEIGHTS, {str(i): x for i, x in enumerate(arrays.values())})
+            for marker in (new / WEIGHTS).glob("commit_success.txt"):
+                marker.write_text("")  # It names the folder's full path, and policies get shared.
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    check_size(MANIFEST, (folder / MANIFEST).stat().st_size, MAX_MANIFEST_BYTES)
+    manifest = json.loads((folder / MANIFEST).read_bytes())
+    if (version := manifest["format_version"]) > FORMAT_VERSION:
+        raise InputError(f"It has format {version}, which needs a newer jaxrobust.")
+    return manifest
+
+
+def read_arrays(folder: Path, manifest: Mapping[str, Any]) -> Arrays:
+    if not manifest["arrays"]:
+        return {}
+    if not (folder / WEIGHTS).is_dir():
+        raise InputError(f"Its {WEIGHTS} folder is missing.")
+    with _checkpointer() as checkpointer:
+        try:
+            layouts = checkpointer.metadata(folder.absolute() / WEIGHTS).item_metadata.tree.values()
+            size = sum(math.prod(x.shape) * np.dtype(x.dtype).itemsize for x in layouts)
+            check_size("It", size, MAX_WEIGHT_BYTES)
+            stored = checkpointer.restore(folder.absolute() / WEIGHTS)
+        except InputError:
+            raise
+        except Exception:  # Orbax raises the bare class.
+            raise ValueError("its weights cannot be read") from None
+    arrays = {name: np.asarray(stored[str(i)]) for i, name in enumerate(manifest["arrays"])}
+    if _digest(arrays) != manifest["digest"]:
+        raise ValueError(f"its weights are not those that {MANIFEST} describes")
+    return arrays
+
+
+def _inside(run: Path) -> list[Path]:
+    return sorted(file.parent for file in run.glob(f"*/{MANIFEST}"))
+
+
+def _digest(arrays: Arrays) -> str:
+    digest = hashlib.sha256()
+    for array in arrays.values():
+        digest.update(f"{array.dtype.name}{list(array.shape)}".encode() + array.tobytes())
+    return digest.hexdigest()
+
+
+@contextlib.contextmanager
+def _checkpointer() -> Iterator[Any]:
+    # Orbax would give a root logger that has no handler one, and a later `basicConfig` would do nothing.
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    try:
+        import orbax.checkpoint as ocp
+
+        with ocp.PyTreeCheckpointer() as checkpointer:
+            yield checkpointer
+    finally:
+        logging.root.removeHandler(placeholder)

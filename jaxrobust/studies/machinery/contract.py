@@ -1,0 +1,120 @@
+"""What every study is: prepared, which refuses all that can be refused without an episode, and then run."""
+
+import abc
+import functools
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, cast
+
+from jaxrobust.core.aliases import Env, Params
+from jaxrobust.core.calls import Call
+from jaxrobust.core.draws import checked_seed, seed_key
+from jaxrobust.core.folders import OutputFolder
+from jaxrobust.core.measures import Measure
+from jaxrobust.core.paths import as_path
+from jaxrobust.engine.job import Job
+from jaxrobust.engine.setup import Setup, Success
+from jaxrobust.results.result import BaseResult, load
+from jaxrobust.studies.machinery.journal import Journal
+
+P = ParamSpec("P")
+R = TypeVar("R", bound=BaseResult, covariant=True)
+
+
+class Common(TypedDict, total=False):
+    """The keyword arguments that every study takes. `evaluate` describes them."""
+
+    seed: int
+    params: Params
+    horizon: int | None
+    success: Success
+    metrics: Mapping[str, Measure] | None
+    progress: bool
+    out: str | os.PathLike[str] | None
+
+
+class Given:
+    """The `Common` arguments of one call."""
+
+    def __init__(
+        self,
+        *,
+        seed: int = 0,
+        params: Params = None,
+        horizon: int | None = None,
+        success: Success = None,
+        metrics: Mapping[str, Measure] | None = None,
+        progress: bool = True,
+        out: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.seed, self.params, self.progress = checked_seed(seed), params, progress
+        self.out, self.metrics = None if out is None else as_path("out", out), metrics or {}
+        self.streams = out is not None
+        self._rest = seed_key(seed), horizon, success, metrics, Call()
+
+    def setup(self, env: Env, params: Params = None) -> Setup:
+        return Setup.of(env, self.params if params is None else params, *self._rest)
+
+
+class Study(abc.ABC, Generic[R]):
+    """A study that is traced and checked, and has run no episode."""
+
+    given: Given
+    jobs: Sequence[Job]  # With `identity`, they tell it from every other study.
+
+    def run(self, out: Path | None = None) -> R:
+        """Its result. With a folder, here or in its arguments, it saves as it goes and can resume."""
+        if (path := out or self.given.out) is None:
+            return self.compute()
+        with Journal(OutputFolder(path), self.jobs, *self.identity()) as journal:
+            if journal.is_finished:
+                journal.on_leader(lambda: self.confirm(journal, load(path)))
+            else:
+                journal.finish(self.resume(journal))
+            return load(path)
+
+    @abc.abstractmethod
+    def blank(self) -> BaseResult:
+        """A result whose summary has the real one's columns, and no figures."""
+
+    @abc.abstractmethod
+    def identity(self) -> tuple[dict[str, Any], Any]:
+        """Its settings, in JSON's types, and whatever else shows in its tables without being in its jobs."""
+
+    @abc.abstractmethod
+    def compute(self) -> R:
+        """Run all of it in memory."""
+
+    @abc.abstractmethod
+    def resume(self, journal: Journal) -> R | None:
+        """Run what the folder lacks. Of several processes, only the first gets the result."""
+
+    @abc.abstractmethod
+    def confirm(self, journal: Journal, stored: Any) -> None:
+        """Refuse a finished result that this call would not give."""
+
+
+class StudyFunction(Protocol[P, R]):
+    """Calling it is `prepare(...).run()`."""
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+    def prepare(self, *args: P.args, **kwargs: P.kwargs) -> Study[R]: ...
+
+
+def study(prepare: Callable[P, Study[R]]) -> StudyFunction[P, R]:
+    """The public function of a study. Its signature lists the `Common` arguments, for help and the CLI."""
+    own = inspect.signature(prepare)
+    parameters = [*list(own.parameters.values())[:-1], *inspect.signature(Given).parameters.values()]
+
+    @functools.wraps(prepare)
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        if strange := kwargs.keys() - {each.name for each in parameters}:
+            raise TypeError(f"{prepare.__name__}() got an unexpected keyword argument {min(strange)!r}")
+        return prepare(*args, **kwargs).run()
+
+    signature = inspect.Signature(parameters, return_annotation=own.return_annotation.__args__[0])
+    vars(run).update(prepare=prepare, __signature__=signature)
+    return cast(StudyFunction[P, R], run)

@@ -1,0 +1,248 @@
+"""The faults that an audit tries, each scaled to what undisturbed episodes show."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxrobust import disturbances as kinds
+from jaxrobust.core.fields import named_fields, with_fields
+from jaxrobust.core.spaces import is_float
+from jaxrobust.disturbances.protocol import Disturbance, kind_named
+from jaxrobust.engine.setup import Setup
+from jaxrobust.envs.protocol import Acts
+
+STEP_RANKS_AS = 0.1  # A step of delay, among sizes that are shares.
+_MULTIPLES = np.r_[0, 2.0 ** np.arange(-7, 6)]
+_INCREASES = np.r_[0, 2.0 ** np.arange(-7, 3), 9]
+_DECREASES = np.r_[0, 2.0 ** np.arange(-7, 0), 0.7, 0.8, 0.9]
+_SHARES = np.r_[0, 2.0 ** np.arange(-7, 0), 0.75, 1]
+_STEPS = np.array([0.0, 1, 2, 3, 4, 6, 8, 12, 16])
+_SIGNS = {"up": 1, "down": -1}
+_SCALINGS = {"up": (1, _INCREASES, "above nominal"), "down": (-1, _DECREASES, "below nominal")}
+ATTACK, RULE = "upper bound", "rule of the task"  # Notes on what a breaking point means.
+_NO_LIMIT = 1e30
+_LARGEST_PARAMETER = 256  # Values. Every lane would hold its own copy.
+
+
+@dataclasses.dataclass(frozen=True)
+class Fault:
+    name: str
+    family: str  # A family is chained into one program, with all but one of its faults at zero strength.
+    make: Callable[[float], Disturbance]
+    strengths: np.ndarray
+    unit: str
+    way: str = ""  # For a fault that is tried in several ways, such as up and down.
+    step_size: float | None = None  # For whole strengths, the share that 1 ranks as. Others are shares.
+    note: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.way}".strip()
+
+
+class Signal:
+    """Each channel's course over the recorded steps."""
+
+    def __init__(self, steps: Mapping[str, np.ndarray], name: str) -> None:
+        parts = [x.reshape(len(x), -1) for path, x in steps.items() if f"{path}.".startswith(f"{name}.")]
+        values = np.ma.masked_invalid(np.concatenate(parts, 1, dtype=float))
+        self.least, self.most = values.min(0).filled(0), values.max(0).filled(0)
+        deviation, size = values.std(0).filled(0), abs(values).mean(0).filled(0)
+        self.spread = np.where(deviation > 1e-6 * size, deviation, 0)
+        # A constant channel has no spread, but noise on it can matter all the same.
+        self.scale = np.where(self.spread > 0, self.spread, np.where(size > 0, size, 1))
+        self.unit = f"of the {name}'s spread"
+        if not self.spread.any():
+            self.unit = f"of the constant {name}" if size.any() else f"of 1, the {name} being 0"
+
+
+class Catalogue:
+    """Every built-in disturbance at the scale of the recorded `steps`. Some may not fit the environment.
+
+    Those that change several fields together take only the ones whose change the engine `accepts`.
+    """
+
+    def __init__(
+        self, setup: Setup, steps: Mapping[str, np.ndarray], accepts: Callable[[Disturbance], bool]
+    ) -> None:
+        self._adapter, self._accepts = setup.adapter, accepts
+        self._params = params = setup.params
+        self._acts = functools.partial(setup.adapter.acts, params, call=setup.call)
+        reasons = {name: _why_fixed(value) for name, value in named_fields(params).items()}
+        self.fixed = {name: reason for name, reason in reasons.items() if reason}
+        self._nominal = {n: np.asarray(x) for n, x in named_fields(params).items() if n not in self.fixed}
+        self._length = float(np.median(np.bincount(steps["episode"])))
+        state = {name.removeprefix("state."): x for name, x in steps.items() if name.startswith("state.")}
+        moving = [
+            name for name, x in state.items() if (x != x[0]).any() and accepts(kinds.StatePush({name: 1}))
+        ]
+        names = ["observation", "action", "reward", *(f"state.{name}" for name in moving)]
+        self._signals = {name: Signal(steps, name) for name in names}
+        self._state_scales = {
+            name: self._signals[f"state.{name}"].scale.reshape(state[name].shape[1:]) for name in moving
+        }
+
+    def __iter__(self) -> Iterator[Fault]:
+        for signal in ("observation", "action"):
+            yield from self._analogue(signal)
+            yield from _interruptions(signal)
+        yield from self._attacks()
+        yield from self._delays_and_rewards()
+        yield from self._pushes()
+        yield from self._parameters()
+        yield from self._varying()
+
+    def scales(self) -> pd.DataFrame:
+        """A row for each channel of each signal."""
+        tables = [
+            pd.DataFrame({"signal": name, "channel": range(len(signal.scale)), **vars(signal)})
+            for name, signal in self._signals.items()
+        ]
+        return pd.concat(tables, ignore_index=True).drop(columns="unit")
+
+    def _analogue(self, name: str) -> Iterator[Fault]:
+        signal, unit = self._signals[name], self._signals[name].unit
+
+        def fault(kind: str, value: Callable[[float], Any], *rest: Any, **fixed: Any) -> Fault:
+            made = kind_named(name.title() + kind)
+            return Fault(made.__name__, name, lambda s: made(value(s), **fixed), *rest)
+
+        def times(factor: Any) -> Callable[[float], Any]:
+            return lambda s: s * factor
+
+        for kind in ("Noise", "UniformNoise", "CorrelatedNoise", "Quantization"):
+            yield fault(kind, times(signal.scale), _MULTIPLES, unit)
+        for way, sign in _SIGNS.items():
+            yield fault("Bias", times(sign * signal.scale), _MULTIPLES, unit, way)
+            yield fault(
+                "Drift", times(sign * signal.scale / self._length), _MULTIPLES, f"{unit} per episode", way
+            )
+        for way, (sign, strengths, words) in _SCALINGS.items():
+            yield fault("Gain", functools.partial(_factor, sign), strengths, words, way)
+        reach, center = (signal.most - signal.least) / 2, (signal.most + signal.least) / 2
+        limit = lambda s: (1 - s) * reach + (0 if s else _NO_LIMIT)  # noqa: E731
+        yield fault("Saturation", limit, _SHARES, f"of the {name}'s range cut off", center=center)
+        if name == "action":
+            time = (self._length // 2) * float(self._adapter.time_step(self._params) or 1)
+            for way, sign in _SIGNS.items():
+                yield fault(
+                    "Impulse", times(sign * signal.scale), _MULTIPLES, f"{unit}, once", way, time=time
+                )
+
+    def _attacks(self) -> Iterator[Fault]:
+        signal = self._signals["observation"]
+
+        def attack(objective: str, s: float) -> Disturbance:
+            return kinds.ObservationAttack(s * signal.scale, objective=objective)
+
+        for way in ("lag", "action"):
+            make = functools.partial(attack, way)
+            yield Fault(
+                "ObservationAttack", f"attack on {way}", make, _MULTIPLES, signal.unit, way, note=ATTACK
+            )
+
+    def _delays_and_rewards(self) -> Iterator[Fault]:
+        def noise(s: float) -> Disturbance:
+            return kinds.RewardNoise(s * self._signals["reward"].scale)
+
+        yield Fault("RewardNoise", "delays", noise, _MULTIPLES, self._signals["reward"].unit)
+        for kind in (kinds.RewardDelay, kinds.ObservationDelay, kinds.ActionDelay, kinds.ActionRepeat):
+            yield Fault(kind.__name__, "delays", kind, _STEPS, "steps", step_size=STEP_RANKS_AS)
+
+    def _pushes(self) -> Iterator[Fault]:
+        def scaled(factor: float) -> dict[str, np.ndarray]:
+            return {name: factor * scale for name, scale in self._state_scales.items()}
+
+        def push(sign: int, s: float) -> Disturbance:
+            return kinds.StatePush(scaled(sign * s), start=self._length // 2, stop=self._length // 2 + 1)
+
+        unit = "of the state's spread"
+        yield Fault(
+            "StateNoise", "state", lambda s: kinds.StateNoise(scaled(s)), _MULTIPLES, f"{unit}, each step"
+        )
+        for way, sign in _SIGNS.items():
+            yield Fault("StatePush", "state", functools.partial(push, sign), _MULTIPLES, f"{unit}, once", way)
+
+    def _parameters(self) -> Iterator[Fault]:
+        for name, nominal in self._nominal.items():
+            # Changing a parameter recomputes those derived from it, which would undo a change to them.
+            family = f"derived {name}" if name in self._derived else "parameters"
+            faults = (_parameter_fault(name, family, nominal, way) for way in _SIGNS)
+            note = RULE if name in self._rules else ""
+            yield from (dataclasses.replace(fault, note=note) for fault in faults if fault.strengths.any())
+
+    def _varying(self) -> Iterator[Fault]:
+        """Faults that move all parameters but the rules together over an episode."""
+        free = [n for n, x in self._nominal.items() if x.any() and n not in self._derived | self._rules]
+        names = [name for name in free if self._accepts(kinds.ParameterDrift({name: 1}))]
+
+        def fault(kind: type[Disturbance], factor: float, *rest: Any, **fixed: Any) -> Fault:
+            def make(s: float) -> Disturbance:
+                return kind(dict.fromkeys(names, s * factor), relative=True, **fixed)
+
+            return Fault(kind.__name__, "varying", make, *rest)
+
+        unit = "of every parameter"
+        for way, (sign, strengths, _) in _SCALINGS.items():
+            yield fault(kinds.ParameterDrift, sign / self._length, strengths, f"{unit} per episode", way)
+        yield fault(kinds.ParameterCycle, 1, _DECREASES, unit, period=max(self._length / 4, 4))
+        yield fault(kinds.ParameterWalk, self._length**-0.5, _DECREASES, f"{unit} per episode")
+
+    @functools.cached_property
+    def _derived(self) -> set[str]:
+        """The parameters that change when another does."""
+        nominal, derived = self._nominal, set()
+        for name in filter(str.isidentifier, nominal):
+            after = named_fields(with_fields(self._params, {name: 2 * nominal[name] + 1}, "parameter"))
+            derived |= {n for n in nominal if n != name and not np.allclose(after[n], nominal[n], atol=0)}
+        return derived
+
+    @functools.cached_property
+    def _rules(self) -> set[str]:
+        """The parameters that decide when an episode ends, but change nothing that happens until then."""
+        return {name for name in self._nominal if self._acts(name) is Acts.ON_ENDING}
+
+
+def _interruptions(signal: str) -> Iterator[Fault]:
+    title = signal.title()
+    detections = ["FalseDetection", "MissedDetection"] if signal == "observation" else []
+    for name in [f"{title}Dropout", f"{title}Stuck", f"Random{title}", *detections]:
+        yield Fault(name, "interruptions", kind_named(name), _SHARES, "of steps")
+
+
+def _why_fixed(value: Any) -> str | None:
+    """Why a parameter is not one to turn up and down."""
+    if np.size(value) > _LARGEST_PARAMETER:
+        return f"It is a table of {np.size(value):,} values."
+    kind = np.asarray(value).dtype.kind
+    if kind not in ("f", "i", "u") or not np.isfinite(value).all():
+        return "It is not a finite number."
+    if kind != "f" and np.size(value) > 1:
+        return "It is a table of whole numbers."
+    return None
+
+
+def _parameter_fault(name: str, family: str, nominal: np.ndarray, way: str) -> Fault:
+    sign, strengths, unit = _SCALINGS[way]
+
+    def scale(s: float) -> Disturbance:
+        return kinds.ParameterScale({name: _factor(sign, s)})
+
+    def shift(s: float) -> Disturbance:
+        return kinds.ParameterChange({name: nominal + sign * s})
+
+    if is_float(nominal):
+        if nominal.any():
+            return Fault(name, family, scale, strengths, unit, way)
+        return Fault(name, family, shift, _SHARES, "of 1, from a nominal 0", way)
+    size = max(float(abs(nominal).max()), 1)
+    counts = np.unique(np.floor(strengths * size))
+    return Fault(name, family, shift, counts, unit, way, step_size=1 / size)
+
+
+def _factor(sign: int, strength: float) -> float:
+    return 1 + sign * strength

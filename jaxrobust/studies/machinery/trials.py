@@ -1,0 +1,105 @@
+"""One policy's rounds of episodes in a search."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxrobust.core.outcomes import Outcomes
+from jaxrobust.core.progress import episode_bar
+from jaxrobust.disturbances.protocol import Chain
+from jaxrobust.engine.cases import Cases
+from jaxrobust.engine.identity import digest
+from jaxrobust.engine.job import devices
+from jaxrobust.engine.parts import read_part, write_part
+from jaxrobust.engine.runner import thread_count
+from jaxrobust.studies.machinery.contract import Given
+from jaxrobust.studies.machinery.groups import Group, Variant
+from jaxrobust.studies.machinery.journal import ROUNDS, Journal
+from jaxrobust.studies.machinery.objective import Objective
+from jaxrobust.studies.machinery.plan import Plan
+
+_RECHECKED_SHARE, _MOST_RECHECKED = 16, 32  # One in so many of a stored round's episodes.
+
+
+class Trials:
+    """Rounds of the same size and structure share a compiled program. `first` is the group that was prepared.
+
+    With a journal, each round is stored under the digest of its programs and rows. A search is a function of
+    its rounds' outcomes, so running it again from the start finds them all, and goes on after the last.
+    """
+
+    def __init__(self, given: Given, first: Group, journal: Journal | None) -> None:
+        self.given, self.setup, self.policy, self._journal = given, first.setup, first.policy, journal
+        self.noisy = first.jobs[0][1].is_random  # Whether episodes with equal rows can differ.
+        self.measured = list(first.jobs[0][1].columns)
+        self.spent = self._rounds = 0
+        self._names: dict[int, str] = {}  # Of programs, which take longer to digest than rounds do to run.
+        self._keys = first.keys
+        self._resumes = bool(journal and (journal.folder.path / ROUNDS).exists())
+
+    def __enter__(self) -> Self:
+        self._bar, self._compilers = episode_bar(self.given.progress), ThreadPoolExecutor(thread_count())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+        self._compilers.shutdown(cancel_futures=True)
+
+    def plan(self, cases: Cases, conditions: Sequence[Chain] = (Chain(),)) -> Plan:
+        """Traced and checked, but neither compiled nor run."""
+        return Plan([Variant(self.setup, cases)], self.policy, list(conditions), baseline=False)
+
+    def compile_ahead(self, cases: Cases, conditions: Sequence[Chain]) -> Future[Any]:
+        """Compile for such a round on another core, while this one goes on tracing or running."""
+        jobs, device = [] if self._resumes else self.plan(cases, conditions).jobs, devices()[0]
+
+        def compile_all() -> None:
+            for job in jobs:
+                job.compile(device)
+
+        return self._compilers.submit(compile_all)
+
+    def run(self, cases: Cases, conditions: Sequence[Chain] = (Chain(),)) -> Outcomes:
+        self.last = plan = self.plan(cases, conditions)
+        [outcomes] = (
+            plan.outcomes(progress=False) if self._journal is None else [self._kept(plan, self._journal)]
+        )
+        self.spent, self._rounds = self.spent + plan.size, self._rounds + 1
+        self._bar.update(plan.size)
+        return outcomes
+
+    def settings(self, objective: Objective, verdict: str) -> dict[str, Any]:
+        """What a result records. `verdict` is printed above its table."""
+        described = {name: x for name, x in self.last.describe().items() if name != "conditions"}
+        own = {"seed": self.given.seed, "episodes_run": self.spent, "intervals": verdict}
+        return described | {"measure": objective.name, "worse": objective.worse} | own
+
+    def _kept(self, plan: Plan, journal: Journal) -> Outcomes:
+        [group] = plan.groups
+        for job in plan.jobs:
+            if id(job.program) not in self._names:
+                self._names[id(job.program)] = digest(self._keys, job.identity())
+        name = digest(
+            [(at, self._names[id(job.program)], jax.tree.leaves(job.rows)) for at, job in group.jobs]
+        )
+        path = journal.folder.path / ROUNDS / f"{name}.parquet"
+        if not path.exists():
+            [outcomes] = plan.outcomes(progress=False)
+            if not journal.is_finished:
+                write_part(path, outcomes)
+            return outcomes
+        outcomes = read_part(path, (len(plan.conditions), group.cases.count))
+        # Each round may reach other code of a host environment. For a policy, a few rounds will do.
+        if not self.setup.adapter.traces or self._rounds.bit_count() <= 1:
+            for positions, job in [pair for pair in group.jobs if not pair[1].is_identified]:
+                whole, own = (
+                    (slice(0, job.conditions), slice(0, job.episodes)),
+                    {n: x[positions] for n, x in outcomes.items()},
+                )
+                journal.recheck(
+                    job, [(whole, own)], np.clip(plan.size // _RECHECKED_SHARE, 1, _MOST_RECHECKED)
+                )
+        return outcomes

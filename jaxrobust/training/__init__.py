@@ -1,0 +1,1 @@
+"""Training: under disturbances, with rejax, of the point-based agent, and in Gymnasium's form."""
