@@ -1,3 +1,4 @@
+import gymnasium
 import gymnax
 import jax
 import jax.numpy as jnp
@@ -118,3 +119,41 @@ def test_what_a_wrapper_cannot_do_is_refused():
         jxr.evaluate(LegacyStepAPIWrapper(env), lambda _: 1)
     with pytest.raises(jxr.InputError, match="inside a wrapper"):
         jxr.evaluate(Shifted(env), lambda _: jnp.int32(1), starts={"temperature": [0.5]})
+
+
+def test_a_large_whole_number_is_an_ordinary_parameter():
+    for steps in 123_456_789, 2**31 - 1:
+        result = jxr.evaluate("CartPole-v1", lambda _: 0, episodes=2, params={"max_steps_in_episode": steps})
+        assert (result.settings["horizon"], set(result.episodes["ending"])) == (steps, {"terminated"})
+
+
+CLASSIC = {  # The fields of gymnax's state in the order of Gymnasium's, and how far each may lie from 0.
+    "CartPole-v1": {"x": 2.4, "x_dot": 3, "theta": 0.209, "theta_dot": 3},
+    "Pendulum-v1": {"theta": 7, "theta_dot": 8},
+    "MountainCar-v0": {"position": 1.2, "velocity": 0.07},
+    "MountainCarContinuous-v0": {"position": 1.2, "velocity": 0.07},
+    "Acrobot-v1": {"joint_angle1": 3, "joint_angle2": 3, "velocity_1": 4, "velocity_2": 8},
+}
+
+
+@pytest.mark.parametrize("env_id", CLASSIC)
+def test_a_classic_task_steps_as_gymnasiums_from_any_state(env_id):
+    theirs, fields = gymnasium.make(env_id).unwrapped, CLASSIC[env_id]
+    states = np.random.default_rng(0).uniform(-1, 1, (1000, len(fields))) * list(fields.values())
+    if "position" in fields:
+        states = np.r_[[[0.5, -0.02], [-1.2, -0.02]], states[states[:, 0] < 0.6]]
+    theirs.action_space.seed(0)
+    actions, (adapter, params) = np.array([theirs.action_space.sample() for _ in states]), resolve(env_id)
+
+    def step(values, action):
+        _, state = adapter.reset(jax.random.key(0), params, dict(zip(fields, values, strict=True)))
+        response = adapter.step(jax.random.key(0), state, action, params)
+        return jnp.r_[response.observation, response.reward.ravel(), response.terminated.ravel()]
+
+    def truth(values, action):
+        theirs.reset()
+        theirs.state = values
+        return np.r_[theirs.step(action)[:3]]
+
+    ours = jax.jit(jax.vmap(step))(states, actions)
+    np.testing.assert_allclose(ours, list(map(truth, states, actions)), rtol=1e-4, atol=1e-4)

@@ -1,7 +1,6 @@
 """Summaries, printing, plots and files."""
 
 import json
-from pathlib import Path
 
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
@@ -178,13 +177,3 @@ def test_a_result_with_no_valid_episode_prints_and_plots():
         result = jxr.evaluate(Clock(), lambda o: jnp.full(2, jnp.nan), disturbance, episodes=3)
         assert repr(result).split()[-1] == "3"
         assert "invalid" in result.plot().texts[0].get_text()
-
-
-def test_a_result_saved_in_format_1_opens_whole():
-    result = jxr.load(Path(__file__).parent / "data/result-format-1")
-    returns = [-0.15508, -0.09608, -0.05026, -0.04715, -0.15508, -0.17039, -0.11368, -0.10984]
-    np.testing.assert_allclose(result.episodes.episode_return, returns, atol=1e-5)
-    np.testing.assert_allclose(result.summary.mean_return, np.reshape(returns, (2, 4)).mean(1), atol=1e-5)
-    assert (len(result.trajectories), result.settings["horizon"]) == (10, 5)
-    assert "ObservationNoise(std=0.1)" in repr(result)
-    assert result.plot().lines

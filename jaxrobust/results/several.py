@@ -144,4 +144,4 @@ def _joined(tables: Mapping[tuple[str, int], pd.DataFrame]) -> pd.DataFrame:
 def _part(table: pd.DataFrame, key: tuple[str, int]) -> pd.DataFrame:
     if table.index.names[0] is not None:
         return table[[row[: len(KEYS)] == key for row in table.index]].droplevel(KEYS)
-    return table[(table[KEYS] == key).all(axis=1)].drop(columns=KEYS).reset_index(drop=True)
+    return table[(table[KEYS] == list(key)).all(axis=1)].drop(columns=KEYS).reset_index(drop=True)

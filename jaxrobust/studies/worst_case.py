@@ -123,18 +123,21 @@ class _Contest:
     def evolve(self, generator: np.random.Generator, rounds: int) -> np.ndarray:
         """Differential evolution's worst candidate and, lest it only fit its episodes, earlier leaders."""
         first = qmc.LatinHypercube(self._dimensions, rng=generator).random(self._size)
-        found = optimize.differential_evolution(
-            self._generation,
-            [(-_OVERHANG, 1 + _OVERHANG)] * self._dimensions,
-            strategy="randtobest1bin",
-            maxiter=rounds - 1,
-            init=first * (1 + 2 * _OVERHANG) - _OVERHANG,
-            atol=-np.inf,  # Equal scores are a plateau to keep exploring, not convergence.
-            polish=False,
-            vectorized=True,
-            updating="deferred",
-            rng=generator,
-        )
+        try:
+            found = optimize.differential_evolution(
+                self._generation,
+                [(-_OVERHANG, 1 + _OVERHANG)] * self._dimensions,
+                strategy="randtobest1bin",
+                maxiter=rounds - 1,
+                init=first * (1 + 2 * _OVERHANG) - _OVERHANG,
+                atol=-np.inf,  # Equal scores are a plateau to keep exploring, not convergence.
+                polish=False,
+                vectorized=True,
+                updating="deferred",
+                rng=generator,
+            )
+        except RuntimeError as error:  # SciPy puts one in place of a round's own ValueError.
+            raise error.__cause__ if isinstance(error.__cause__, ValueError) else error  # noqa: B904
         earlier = np.linspace(rounds - 1, 0, min(_LEADERS, self.rows // 2) - 1).astype(int)
         return np.array([self._within(found.x), *(self._leaders[each] for each in earlier)])
 
