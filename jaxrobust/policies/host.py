@@ -100,9 +100,7 @@ class FunctionPolicy(Policy):
     """A plain `observation -> action` function. It is traced if it can be, and otherwise runs on the host."""
 
     function: Any = struct.field(pytree_node=False, default=None)
-    batched: bool | None = struct.field(
-        pytree_node=False, default=None
-    )  # None until it is known to be NumPy.
+    batched: bool | None = struct.field(pytree_node=False, default=None)  # None unless known to be NumPy.
     samples: bool = struct.field(pytree_node=False, default=False)
 
     def act(self, memory: Any, percept: Percept, key: jax.Array) -> tuple[Any, Any, dict[str, jax.Array]]:

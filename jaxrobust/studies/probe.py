@@ -162,9 +162,7 @@ _DETAILS: dict[str, Measure] = {
     "optimal_action": Last(lambda step: step.info["optimal_action"]),
     "action": Last(lambda step: step.applied_action),
 }
-_ARRAYS = {name: f"{name}s" for name in _DETAILS} | {
-    "episode_return": "scores"
-}  # Outcomes as a result has them.
+_ARRAYS = {name: f"{name}s" for name in _DETAILS} | {"episode_return": "scores"}  # By outcome.
 
 
 def _prepare(

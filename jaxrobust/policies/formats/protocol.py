@@ -43,8 +43,6 @@ class Format(NamedTuple):
     holds: Callable[[Path], bool]  # Whether a path is for this reader, be its content sound or damaged.
     read: Callable[[Path, Request], AnyPolicy]  # Greedy, if the policy can be. It runs no code from the file.
     environment: Callable[[Path], SavedEnvironment] = no_environment
-    numbered: Callable[[Path], list[tuple[int, Path]]] = (
-        lambda folder: []
-    )  # The checkpoints in a run's folder.
+    numbered: Callable[[Path], list[tuple[int, Path]]] = lambda folder: []  # A run's checkpoints.
     latest: Callable[[Path], int | None] = lambda folder: None  # The one that the folder stands for, if any.
     takes_normalization: bool = False

@@ -27,12 +27,7 @@ from jaxrobust.results.result import BaseResult
 T = TypeVar("T")
 
 ROUNDS = "rounds"  # A search keeps its episodes in this subfolder, also once it is finished.
-_CIRCUMSTANCES = (
-    "lanes",
-    "device",
-    "cpu_rewrites",
-    "versions",
-)  # They say where a study ran, not what it is.
+_CIRCUMSTANCES = ("lanes", "device", "cpu_rewrites", "versions")  # Where a study ran, not what it is.
 _BLOCKS_PER_THREAD = 4  # At least, so that stopping a study of slow episodes loses only some of them.
 _TABLES = "summary episodes trajectories by_seed curve curves skipped scales candidates failures"
 _ANY_RESULT = {"tables": _TABLES.split(), "arrays": True, "replay": True}
