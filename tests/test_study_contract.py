@@ -147,6 +147,12 @@ def test_a_stopped_study_goes_on_without_repeating_anything(name, tmp_path, stop
     assert_same(prepared(name, levels, out=tmp_path / "run").run(), whole)
 
 
+def test_the_worst_case_of_one_of_several_policies_replays():
+    result = prepared("worst_case", {"a": 0.5, "b": 0.9}).run()
+    own = result.select("b")
+    assert jxr.replay(own, 0, 1).episode_return == own.episodes["episode_return"][1] < -1
+
+
 # Where no trace identifies the study
 
 OWN = """

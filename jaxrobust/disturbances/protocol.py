@@ -263,10 +263,8 @@ def _numbers(name: str, value: Any, spec: dataclasses.Field[Any]) -> Any:
     if array.dtype.kind not in "biuf" or not 0 < array.size <= _MOST_VALUES:
         raise InputError(f"{name} must be a number or an array of numbers, not {value!r:.60}.")
     array, limit = array.astype(float), _GREATEST_WHOLE if whole else _GREATEST_REAL
-    least, most = (
-        max(spec.metadata.get("least", -limit), -limit),
-        min(spec.metadata.get("most", limit), limit),
-    )
+    least = max(spec.metadata.get("least", -limit), -limit)
+    most = min(spec.metadata.get("most", limit), limit)
     for extreme in (float(array.min()), float(array.max())) if array.ndim else (float(array),):
         if not least <= extreme <= most:
             rule = f"at least {least:g}" if extreme < least else f"at most {most:g}"

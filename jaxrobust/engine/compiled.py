@@ -52,11 +52,9 @@ class CompiledJob(Job):
 
     def adopt(self, layout: list[Any]) -> None:
         self.tiling = Tiling(*layout)
-        self.width, self.capacity, self.together = (
-            self.tiling.width,
-            self.tiling.capacity,
-            self.tiling.together,
-        )
+        self.width = self.tiling.width
+        self.capacity = self.tiling.capacity
+        self.together = self.tiling.together
 
     def worker(self, device: Device) -> Worker:
         return _Executable(self, self.tiling, device).run

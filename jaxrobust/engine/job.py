@@ -112,12 +112,9 @@ class Job(abc.ABC):
         with self.task.call.settings():
             for step in self._play(conditions, episodes, outcomes):
                 steps.append({name: values for name, values in step.items() if name in PLACE or keep(name)})
-                if (
-                    size := size + sum(values.nbytes for values in steps[-1].values())
-                ) > _MOST_RECORDED_BYTES:
-                    raise InputError(
-                        "The trajectories take more than the limit of 1 GB. Record fewer episodes."
-                    )
+                size += sum(values.nbytes for values in steps[-1].values())
+                if size > _MOST_RECORDED_BYTES:
+                    raise InputError("The trajectories exceed the limit of 1 GB. Record fewer episodes.")
         joined = {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
         order = np.lexsort([joined[name] for name in reversed(PLACE)])
         return Recording({name: values[order] for name, values in joined.items()}, outcomes)
@@ -162,9 +159,7 @@ class Job(abc.ABC):
                 part.start is not None and is_concrete(part.start) and part.start.min() > 0
             ):
                 for name in [name for name, is_read in later.changed_parameters.items() if not is_read]:
-                    fault = (
-                        f"Only the reset reads the parameter {name!r}, so changing it later has no effect."
-                    )
+                    fault = f"Only the reset reads {name!r}, so changing it later has no effect."
                     raise InputError(fault, about=name)
 
     def _check_disturbance(self, horizon: int) -> None:

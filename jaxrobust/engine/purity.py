@@ -39,10 +39,8 @@ def check(
     if repeats and (program.calls_python or _glance(task.policy.apply) == held):
         return
     # A policy that counts its calls may act on that count only late in an episode.
-    first, steps = (
-        trace(_choice, lane),
-        min(int(task.horizon), _MOST_STEPS) if is_concrete(task.horizon) else 1,
-    )
+    first = trace(_choice, lane)
+    steps = min(int(task.horizon), _MOST_STEPS) if is_concrete(task.horizon) else 1
     if not all(trace(_choice, lane, twin).is_same(first) for _ in range(steps)):
         raise InputError(TWO_ANSWERS)
     if not repeats:

@@ -116,10 +116,8 @@ def _work(program: Program) -> tuple[int, int]:
     def count(jaxpr: Any) -> np.ndarray:
         total = np.zeros(2, int)
         for equation in jaxpr.eqns:
-            name, sizes = (
-                equation.params.get("name"),
-                [v.aval.size for v in equation.outvars if hasattr(v.aval, "size")],
-            )
+            name = equation.params.get("name")
+            sizes = [v.aval.size for v in equation.outvars if hasattr(v.aval, "size")]
             inner = list(core.jaxprs_in_params(equation.params))
             if equation.primitive.name == "random_bits" or name == "threefry":
                 total[0] += sizes[0]

@@ -131,10 +131,8 @@ class PureAdapter(Adapter):
             parts = self.reset(key, changed, {}), [after.observation, numbers], endings, others
             return [jax.tree.leaves(part) for part in parts]
 
-        state, action = (
-            self.first(params, call)[1],
-            jax.eval_shape(lambda: zeros_of(self.action_space(params))),
-        )
+        state = self.first(params, call)[1]
+        action = jax.eval_shape(lambda: zeros_of(self.action_space(params)))
         code, _, parts = trace(reset_and_step, named_fields(params)[name], state, action, call=call)
         part_of = np.repeat(range(len(parts)), list(map(len, parts)))
         start, course, ending, other = (code.reads((part_of == i).tolist())[0] for i in range(len(parts)))

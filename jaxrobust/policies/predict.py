@@ -34,10 +34,8 @@ def from_predict(model: Any, *, deterministic: bool = True) -> AnyPolicy:
     def apply(params: None, state: Any, percept: Percept, key: jax.Array) -> tuple[Any, Any]:
         first = lambda observations: predictor.predict(observations, None)[0]  # noqa: E731
         samples = try_out(first, percept.observation, percept.last_action, not deterministic)
-        like, inputs = (
-            (as_floats(percept.last_action), state),
-            (percept.observation, state, percept.step == 0),
-        )
+        like = (as_floats(percept.last_action), state)
+        inputs = (percept.observation, state, percept.step == 0)
         return on_host(batch, like, *inputs, key=key if samples else None)
 
     return MemoryPolicy(lambda *_: jax.tree.map(jnp.asarray, start), apply, name=name)

@@ -24,6 +24,7 @@ class BaseResult:
     derived: tuple[str, ...] = ()  # Tables that are made when asked for.
     one_panel = False  # Whether `plot` draws on one small axes.
     origin: Any = None  # What `replay` runs: the study itself, or the file that was saved of it.
+    part_of: tuple["BaseResult", dict[str, Any]] | None = None  # The result and keys that it was selected by.
     _most_rows = 60  # In print.
 
     def __init_subclass__(cls, kind: str) -> None:

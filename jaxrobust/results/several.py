@@ -132,6 +132,7 @@ class Several(BaseResult, kind="several"):
             tables = {name: _part(self.tables[name], key) for name in self.tables}
             arrays = {name: values[number] for name, values in self.arrays.items()}
             results[key] = self._kind(common | member["settings"] | named, tables, arrays)
+            results[key].part_of = self, dict(zip(KEYS, key, strict=True))
         return results
 
 

@@ -55,10 +55,8 @@ def audit(
     """
     given, objective = Given(**common), Objective.of(measure, worse)
     setup, cases = given.setup(env), Cases.of(whole_number("episodes", episodes, least=2))
-    first, limit = (
-        Plan([Variant(setup, cases)], policy, REFERENCES, baseline=False),
-        Criterion.asked(threshold, drop),
-    )
+    first = Plan([Variant(setup, cases)], policy, REFERENCES, baseline=False)
+    limit = Criterion.asked(threshold, drop)
     find = functools.partial(_find, cases, objective, limit)
     return Search(Audit, given, first, objective, limit | {"episodes": cases.count}, find, lambda: _COLUMNS)
 
@@ -114,9 +112,8 @@ def _refusal(trials: Trials, part: Disturbance) -> str | None:
     except InputError as error:
         return str(error)
     if isinstance(part, RandomAction | RandomObservation):
-        space = (adapter.action_space if isinstance(part, RandomAction) else adapter.observation_space)(
-            params
-        )
+        space_of = adapter.action_space if isinstance(part, RandomAction) else adapter.observation_space
+        space = space_of(params)
         ends = [draw_from(space, zeros_of(space), functools.partial(jnp.full, fill_value=u)) for u in (0, 1)]
         if jax.tree.all(jax.tree.map(np.array_equal, *ends)):
             return "The space has no bounds to draw within."

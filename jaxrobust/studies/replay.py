@@ -48,6 +48,8 @@ def replay(
     A saved result holds its own programs, unless they ran Python code on the host. Only then give `env`,
     `policy`, `disturbance` and `params` as the study got them, and a policy of several as `{name: policy}`.
     """
+    if part_of := getattr(result, "part_of", None):
+        result, keys = part_of[0], part_of[1] | keys
     if getattr(result, "origin", None) is None:
         raise InputError("replay needs the result of a study that runs episodes, as returned or loaded.")
     settings, position = result.settings, _position(result.settings["conditions"], condition)
@@ -92,10 +94,8 @@ def _find(
     entry, last = entries[0], entries[-1]
     if open_keys := [f"{name}=" for name, value in entry["keys"].items() if last["keys"][name] != value]:
         raise InputError(f"Several episodes have that condition and number. Give {' and '.join(open_keys)}.")
-    own, number = (
-        entry["positions"].index(position),
-        whole_number("episode", episode, 0, entry["episodes"] - 1),
-    )
+    own = entry["positions"].index(position)
+    number = whole_number("episode", episode, 0, entry["episodes"] - 1)
     return entry, (slice(own, own + 1), slice(number, number + 1))
 
 

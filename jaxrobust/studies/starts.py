@@ -39,16 +39,10 @@ def all_starts(
     given = Given(**common)
     setup = given.setup(env)
     start, probabilities = _possible_starts(setup, starts)
-    check_size(
-        len(probabilities) * whole_number("repeats", repeats), policy, disturbance, baseline, given.streams
-    )
-    plan = Plan(
-        [Variant(setup, Cases.at(start, repeats, probabilities))],
-        policy,
-        disturbance,
-        baseline,
-        given.streams,
-    )
+    episodes = len(probabilities) * whole_number("repeats", repeats)
+    check_size(episodes, policy, disturbance, baseline, given.streams)
+    cases = Cases.at(start, repeats, probabilities)
+    plan = Plan([Variant(setup, cases)], policy, disturbance, baseline, given.streams)
     settings = {"repeats": int(repeats), "metrics": list(given.metrics), "start": list(start)}
     return TableStudy(StartsResult, given, plan, settings, record, setup.adapter.scenery(setup.params))
 

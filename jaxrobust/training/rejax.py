@@ -105,11 +105,9 @@ def train(
             By default, the mean return of 128 episodes.
         config: rejax's own settings, such as `total_timesteps` and `eval_freq`.
     """
-    count, key, adapted = (
-        whole_number("seeds", seeds, most=MOST_SEEDS),
-        jax.random.key(checked_seed(seed)),
-        RejaxEnvironment(env, params),
-    )
+    count = whole_number("seeds", seeds, most=MOST_SEEDS)
+    key = jax.random.key(checked_seed(seed))
+    adapted = RejaxEnvironment(env, params)
 
     def mean_return(policy: Policy) -> dict[str, jax.Array]:
         episodes = rollout(key, adapted.env, adapted.default_params, policy, episodes=_TRACKED_EPISODES)

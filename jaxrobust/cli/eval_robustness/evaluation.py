@@ -49,11 +49,8 @@ def evaluate(options: Options) -> None:
                 _save(drawn, new / "figures", suffix)
             if options.render:
                 _animate(list(plotted.values()), new / "figures")
-        actions = (
-            "sampled"
-            if any(job.policy_samples for c in conditions for job in c.plan.jobs)
-            else "deterministic"
-        )
+        samples = any(job.policy_samples for each in conditions for job in each.plan.jobs)
+        actions = "sampled" if samples else "deterministic"
         print(f"{title}: {options.episodes:,} episodes each, {actions} actions")
         print(tables.printed(conditions, statistics), flush=True)
         say(f"Saved in {folder}" + ("" if plots else ". There is no display, so add --save_plots for plots."))
@@ -94,10 +91,8 @@ def _follow_steps(
 ) -> list[Outcomes]:
     """Fill the curves and eval_results.csv. Returns the outcomes that came with the steps."""
     counts = channel_counts(conditions)
-    selection, results = (
-        Selection(options, counts),
-        tables.ResultsFile(folder / tables.RESULTS, conditions, counts),
-    )
+    selection = Selection(options, counts)
+    results = tables.ResultsFile(folder / tables.RESULTS, conditions, counts)
     parts: list[list[Outcomes]] = [[] for _ in conditions]
     with episode_bar(True, len(conditions) * options.episodes) as progress:
         for steps in all_steps(conditions, counts):

@@ -46,13 +46,8 @@ def all_steps(conditions: Sequence[Condition], counts: Mapping[str, int]) -> Ite
                 rows = slice(*np.searchsorted(steps["condition"], [index, index + 1]))
                 own = {name: values[rows] for name, values in steps.items()}
                 signals = {name: _channels(_parts(own, name), len(own["step"])) for name in _SOURCES}
-                yield Steps(
-                    first + index,
-                    own["episode"],
-                    own["step"],
-                    signals,
-                    {n: x[number] for n, x in outcomes.items()},
-                )
+                ended = {name: values[number] for name, values in outcomes.items()}
+                yield Steps(first + index, own["episode"], own["step"], signals, ended)
 
 
 def _parts(fields: Mapping[str, Any], signal: str) -> list[Any]:
@@ -61,9 +56,5 @@ def _parts(fields: Mapping[str, Any], signal: str) -> list[Any]:
 
 def _channels(parts: list[np.ndarray], rows: int) -> np.ndarray:
     """A dict's entries, and an array's elements, one after another."""
-    joined = (
-        np.concatenate([x.reshape(rows, -1) for x in parts], axis=1)
-        if parts
-        else np.zeros((rows, 0), np.float32)
-    )
+    joined = np.concatenate([x.reshape(rows, -1) for x in parts] or [np.zeros((rows, 0), np.float32)], 1)
     return joined.astype(np.int8) if joined.dtype == bool else joined

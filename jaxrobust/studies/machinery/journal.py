@@ -89,10 +89,8 @@ class Journal:
         [again] = runner.collect([job.only(conditions[rows], episodes[rows])], len(rows), progress=False)
         for name, values in columns.items():
             most = Ending.INVALID if name == "ending" else np.inf  # A table does not say why one was invalid.
-            ours, theirs = (
-                np.minimum(again[name].reshape(len(rows), -1), most),
-                np.minimum(values[rows], most),
-            )
+            ours = np.minimum(again[name].reshape(len(rows), -1), most)
+            theirs = np.minimum(values[rows], most)
             if not np.allclose(ours, theirs, rtol=_ROUNDING, atol=0, equal_nan=True):
                 raise self.changed()
 

@@ -95,10 +95,8 @@ class Trials:
         # Each round may reach other code of a host environment. For a policy, a few rounds will do.
         if not self.setup.adapter.traces or self._rounds.bit_count() <= 1:
             for positions, job in [pair for pair in group.jobs if not pair[1].is_identified]:
-                whole, own = (
-                    (slice(0, job.conditions), slice(0, job.episodes)),
-                    {n: x[positions] for n, x in outcomes.items()},
-                )
+                whole = (slice(0, job.conditions), slice(0, job.episodes))
+                own = {n: x[positions] for n, x in outcomes.items()}
                 journal.recheck(
                     job, [(whole, own)], np.clip(plan.size // _RECHECKED_SHARE, 1, _MOST_RECHECKED)
                 )
