@@ -42,7 +42,7 @@ FAULTS = {
     "written in JAX": {"reward": lambda reward, *_: 1.0 if reward > 0 else 0.0},
     "must be one number": {"reward": lambda reward, *_: jnp.ones(2)},
     "after a reset but": {"observation": lambda observation, *_: jnp.ones(2)},
-    "same keys gave other episodes": {"reward": lambda *_: np.float32(next(COUNTER))},
+    "two answers to the same arguments": {"reward": lambda *_: np.float32(next(COUNTER))},
     "outside its Box": {"observation": lambda observation, *_: observation + 1},
     "reward was not finite": {"reward": lambda reward, *_: jnp.log(reward - 1)},
     "Add 1 to state.time": {"state": lambda state, *_: state.replace(time=state.time - 1)},

@@ -70,7 +70,7 @@ def test_a_new_family_runs_in_the_studies(family):
         worse="lower",
         measure="length",
     )
-    assert found.summary["strength"][0] == pytest.approx((5 - 3.375) / 4.75, abs=0.01)
+    assert found.summary["breaking_point"][0] == pytest.approx((5 - 3.375) / 4.75, abs=0.01)
 
 
 def test_an_adapter_knows_when_each_parameter_acts():

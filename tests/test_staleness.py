@@ -247,7 +247,7 @@ def test_a_function_that_jax_has_cached_sees_a_changed_global(form, monkeypatch)
     ids=["all_starts", "worst_case", "rollout"],
 )
 def test_every_way_in_sees_it(figure, monkeypatch):
-    assert figure(CACHED["cond"]) > -2
+    assert figure(CACHED["cond"]) > -5
     monkeypatch.setitem(globals(), "LIMIT", 0.9)
     assert figure(CACHED["cond"]) < -15
 

@@ -221,5 +221,5 @@ def test_a_valid_file_gives_the_tables_of_its_python_call(plain, faults, formula
     policy = jxr.agents.bang_bang("Thermostat-v0", plain.get("params"))
     measures = {"success": FORMULAS[formula], "metrics": {"heat": jxr.measures.Sum(lambda step: step.action)}}
     expected = jxr.evaluate("Thermostat-v0", policy, made, **plain, **measures)
-    for name, table in read.run(read.arguments()).tables.items():
+    for name, table in read.function(**read.arguments()).tables.items():
         pd.testing.assert_frame_equal(table, expected.tables[name], check_like=True, check_exact=True)
