@@ -192,7 +192,11 @@ def heat(observation):
     return (observation[0] < LIMIT).astype(int)
 
 
-JITTED, SMOOTH = jax.jit(heat), jax.custom_jvp(lambda x: x - LIMIT)
+def margin(temperature):
+    return temperature - LIMIT
+
+
+JITTED, MAPPED, SMOOTH = jax.jit(heat), jax.jit(jax.vmap(heat)), jax.custom_jvp(margin)
 SMOOTH.defjvps(lambda tangent, *_: tangent)
 
 
@@ -216,6 +220,8 @@ CACHED = {
     "jit": lambda o: JITTED(o),
     "jit as the policy": JITTED,
     "checkpoint": lambda o: jax.checkpoint(heat)(o),
+    "jit of vmap": lambda o: MAPPED(o[None])[0],
+    "one of JAX's own jits": lambda o: (jnp.piecewise(o[0], [o[0] > -9], [margin]) < 0).astype(int),
     "custom_jvp": lambda o: (SMOOTH(o[0]) < 0).astype(int),
 }
 

@@ -5,13 +5,20 @@ This is the one place that gets past its caches, and the only one that reaches i
 """
 
 import contextlib
+import dataclasses
 import functools
+import numbers
+import os
 import threading
+import types
 from collections.abc import Hashable, Iterator
+from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import jax
 import numpy as np
+from jax import lax
 from jax._src import config, dtypes, pjit
 from jax._src.interpreters import partial_eval
 from jax._src.literals import TypedNdArray
@@ -20,7 +27,9 @@ from jaxrobust.core.aliases import Array, Leaves
 
 _CURRENT = jax.make_user_context()  # Its value is part of every key in JAX's caches.
 _ONE_TRACE_AT_A_TIME = threading.RLock()
-_canonical = dtypes.canonicalize_value
+_canonical, _infer_params = dtypes.canonicalize_value, pjit._infer_params
+_LIBRARIES = f"{Path(jax.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}"
+_DATA = (jax.core.Tracer, jax.Array, np.ndarray, np.dtype, numbers.Number, str, lax.Precision, type(None))
 
 
 class _Mark:
@@ -54,6 +63,7 @@ class Call:
             _ONE_TRACE_AT_A_TIME,
             _CURRENT(self._mark),
             mock.patch.object(dtypes, "canonicalize_value", canonical),
+            mock.patch.object(pjit, "_infer_params", _traced_jit),
         ):
             yield
 
@@ -88,6 +98,27 @@ def without_source_paths() -> Iterator[None]:
     """A program that is lowered inside does not say which files it was traced from."""
     with config.include_full_tracebacks_in_locations(True), config.traceback_in_locations_limit(0):
         yield
+
+
+def _traced_jit(function: Any, how: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """All calls share the trace of a `jit` that can reach no code of users', such as `jnp.where`'s."""
+    if not _is_steady((function, *args, *kwargs.values())):
+        return _infer_params(function, how, args, kwargs)
+    with _CURRENT(None):
+        return _infer_params(function, how, args, kwargs)
+
+
+def _is_steady(value: Any) -> bool:
+    """Whether it is made of nothing but data, and of JAX's and our own top-level functions and records."""
+    if isinstance(value, _DATA):
+        return True
+    if type(value) is types.FunctionType:
+        return value.__closure__ is None and value.__code__.co_filename.startswith(_LIBRARIES)
+    if type(value) not in (tuple, list) and not type(value).__module__.startswith("jaxrobust."):
+        return False
+    if dataclasses.is_dataclass(value):
+        value = list(vars(value).values())
+    return isinstance(value, tuple | list) and all(map(_is_steady, value))
 
 
 def _forget_earlier_calls() -> None:

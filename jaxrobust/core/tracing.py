@@ -35,7 +35,10 @@ class Code:
 
     def __init__(self, jaxpr: Jaxpr) -> None:
         self.jaxpr = jaxpr
-        self._structure = _structure(jaxpr)
+
+    @functools.cached_property
+    def _structure(self) -> Hashable:
+        return _structure(self.jaxpr)
 
     def __hash__(self) -> int:
         return hash(self._structure)
@@ -74,7 +77,7 @@ def trace(function: Callable[..., Tree], *arguments: Tree, call: Call | None = N
     with (call or Call()).tracing(), jax.default_matmul_precision(matmul_precision()):
         # The lambda is new, so JAX cannot answer from an earlier trace of this call.
         closed, output = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*arguments)
-        if any(map(_hides_constants, closed.jaxpr.eqns)):
+        if _has_hidden_constants(closed.jaxpr):
             closed = jax.make_jaxpr(_exposed(closed))(*jax.tree.leaves(arguments))
     return Traced(Code(closed.jaxpr), list(closed.consts), output)
 
@@ -137,11 +140,19 @@ def listing(jaxpr: Jaxpr, literal: Callable[[Any], Any]) -> tuple[Any, list[tupl
 
 # Large constants. An inner `jit` keeps its own, and XLA would hold copies of them in every compiled program.
 
+_HIDING = weakref.WeakKeyDictionary[Jaxpr, bool]()
+
 
 def _hides_constants(equation: core.JaxprEqn) -> bool:
     if any(np.size(x) > _MOST_COMPILED_IN for x in getattr(body_of(equation), "consts", ())):
         return True
-    return any(_hides_constants(e) for inner in core.jaxprs_in_params(equation.params) for e in inner.eqns)
+    return any(map(_has_hidden_constants, core.jaxprs_in_params(equation.params)))
+
+
+def _has_hidden_constants(jaxpr: Jaxpr) -> bool:
+    if jaxpr not in _HIDING:
+        _HIDING[jaxpr] = any(map(_hides_constants, jaxpr.eqns))
+    return _HIDING[jaxpr]
 
 
 def _exposed(closed: Jaxpr) -> Callable[..., Leaves]:
