@@ -79,7 +79,9 @@ def trace(function: Callable[..., Tree], *arguments: Tree, call: Call | None = N
         closed, output = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*arguments)
         if _has_hidden_constants(closed.jaxpr):
             closed = jax.make_jaxpr(_exposed(closed))(*jax.tree.leaves(arguments))
-    return Traced(Code(closed.jaxpr), list(closed.consts), output)
+    # From JAX 0.11 a jaxpr holds its constants, which would live as long as its compiled program is cached.
+    bare = closed.replace(jaxpr=closed.jaxpr, consts=[None] * len(closed.consts)).jaxpr
+    return Traced(Code(bare), list(closed.consts), output)
 
 
 def matmul_precision() -> str:
