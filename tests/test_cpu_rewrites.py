@@ -9,7 +9,7 @@ from expressions import expression, inputs
 from jax import lax
 
 import jaxrobust as jxr
-from jaxrobust.engine.cpu import SWITCH
+from jaxrobust.core.vectors import SWITCH
 from jaxrobust.engine.cpu.one_kernel import as_one_kernel, with_kernels
 from jaxrobust.engine.cpu.scalarize import scalarized
 

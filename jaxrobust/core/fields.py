@@ -1,7 +1,8 @@
 """An environment's parameters and state by name. Nested fields have dotted names."""
 
+import abc
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
@@ -10,6 +11,21 @@ import numpy as np
 
 from jaxrobust.core.aliases import Array, Tree
 from jaxrobust.core.errors import InputError, unknown
+
+
+class Overlapping(abc.ABC):
+    """Parameters of which some are parts of others, as one body's mass is of all masses."""
+
+    @abc.abstractmethod
+    def widest_first(self, names: Iterable[str]) -> list[str]:
+        """The order in which to change them, so that a part has the last word."""
+
+    @abc.abstractmethod
+    def is_part(self, name: str) -> bool: ...
+
+    @abc.abstractmethod
+    def is_direction(self, name: str) -> bool:
+        """Whether it is a vector in space, for which one number cannot stand."""
 
 
 def path_name(path: tuple[Any, ...]) -> str:
@@ -35,6 +51,8 @@ def with_fields(tree: Tree, values: Mapping[str, Array], what: str) -> Tree:
         if np.shape(value) not in ((), np.shape(old)):
             fault = f"The {what} {name!r} has shape {np.shape(old)}, not {np.shape(value)}."
             raise InputError(fault, about=name)
+        if not np.shape(value) and isinstance(tree, Overlapping) and tree.is_direction(name):
+            raise InputError(f"The {what} {name!r} is a vector in space. Give it as [x, y, z].", about=name)
         fitted[name] = jnp.broadcast_to(jnp.asarray(value, jnp.result_type(old)), np.shape(old))
     return _replace(tree, fitted) if fitted else tree
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxrobust.core.aliases import Params, State
 from jaxrobust.core.errors import InputError
-from jaxrobust.core.fields import check_exact, get_field, with_fields
+from jaxrobust.core.fields import Overlapping, check_exact, get_field, with_fields
 from jaxrobust.core.spaces import is_float
 from jaxrobust.disturbances.protocol import Disturbance, field
 from jaxrobust.disturbances.step import Step
@@ -27,9 +27,16 @@ class _ByName(Disturbance):
     def changed(self, tree: Any, what: str, step: Step) -> Any:
         if not self.values:
             raise InputError(f"{type(self).__name__} names no {what}, so it would disturb nothing.")
+        if isinstance(tree, Overlapping):  # In turn, so that factors on a whole and on its part multiply.
+            for name in tree.widest_first(self.values):
+                tree = self._changed(tree, [name], what, step)
+            return tree
+        return self._changed(tree, list(self.values), what, step)
+
+    def _changed(self, tree: Any, names: list[str], what: str, step: Step) -> Any:
         changes = {}
-        for name, value in self.values.items():
-            old = get_field(tree, name, what)
+        for name in names:
+            old, value = get_field(tree, name, what), self.values[name]
             if self.continuous and not is_float(old):
                 raise InputError(
                     f"{type(self).__name__} cannot act on the {what} {name!r}, which is discrete.",
@@ -71,6 +78,9 @@ class ParameterScale(_OnParameters):
     def change(self, name: str, old: jax.Array, value: jax.Array, step: Step) -> jax.Array:
         return old * value
 
+    def check_alone(self, params: Params) -> None:
+        _refuse_zeros(self, params)
+
 
 class _Varying(_OnParameters):
     """Adds each value times a course over time. With `relative`, values are shares of nominal."""
@@ -83,6 +93,10 @@ class _Varying(_OnParameters):
 
     def change(self, name: str, old: jax.Array, value: jax.Array, step: Step) -> jax.Array:
         return old + (old * value if self.relative else value) * self.course(np.shape(old), step)
+
+    def check_alone(self, params: Params) -> None:
+        if self.relative:
+            _refuse_zeros(self, params)
 
 
 class ParameterDrift(_Varying):
@@ -133,3 +147,11 @@ class StateNoise(_OnState):
 
     def change(self, name: str, old: jax.Array, value: jax.Array, step: Step) -> jax.Array:
         return old + value * step.normal(np.shape(old))
+
+
+def _refuse_zeros(part: _OnParameters, params: Params) -> None:
+    for name in [name for name in part.values if not np.any(get_field(params, name, "parameter"))]:
+        fault = (
+            f"The parameter {name!r} is 0, so a multiple of it has no effect. Set it with ParameterChange."
+        )
+        raise InputError(fault, about=name)

@@ -184,6 +184,9 @@ class Disturbance(_Fields):
                 f"{kind}'s stop must be greater than its start, or it would never act.", about=kind
             )
 
+    def check_alone(self, params: Params) -> None:
+        """Refuse what cannot act on these parameters, when nothing else changes them."""
+
     def check_is_read(self, is_read: bool) -> None:
         """Refuse to act on what no outcome depends on. Here each field holds whether anything reads it."""
 

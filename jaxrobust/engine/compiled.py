@@ -13,26 +13,20 @@ import numpy as np
 
 from jaxrobust.core.aliases import Array, Device, Leaves
 from jaxrobust.core.calls import compiler_settings
+from jaxrobust.core.devices import CPU_OPTIONS, devices
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.fields import is_concrete
 from jaxrobust.core.outcomes import Block, Outcomes, cut_up, extent, within
 from jaxrobust.core.tracing import Code
 from jaxrobust.engine import episode
 from jaxrobust.engine.episode import Row, Task
-from jaxrobust.engine.job import Job, Steps, Traces, Worker, devices, unbundled
+from jaxrobust.engine.job import Job, Steps, Traces, Worker, unbundled
 from jaxrobust.engine.program import Program
 from jaxrobust.engine.tile import Lanes, Loop, Tile, has_ended
-from jaxrobust.engine.tiling import Tiling, choose_tiling, for_one_tile
+from jaxrobust.engine.tiling import Tiling, around_simulator, choose_tiling, for_one_tile
 
 _CALL_SECONDS = 0.1  # Compiled code cannot be interrupted, so each call is kept about this short.
 _FIRST_BUDGET = 16  # Steps, until the cost of one is known.
-CPU_OPTIONS: dict[str, Any] = {
-    "xla_backend_optimization_level": 2,  # The third takes a tenth longer to compile, for nothing.
-    "xla_cpu_prefer_vector_width": 512,  # Ignored by processors with narrower vectors.
-    # Every core already has a tile, so splitting one across threads only adds hand-overs.
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-}
 
 
 class CompiledJob(Job):
@@ -40,8 +34,16 @@ class CompiledJob(Job):
 
     def __init__(self, task: Task, rows: Row, conditions: int, episodes: int, traces: Traces) -> None:
         super().__init__(task, rows, conditions, episodes, traces)
-        lanes = getattr(task.policy, "lanes", None)
-        self.adopt(list(choose_tiling(self.program, conditions, episodes, self.horizon, devices()[0], lanes)))
+        adapter, lanes = task.adapter.pure("the compiled loop"), getattr(task.policy, "lanes", None)
+        if adapter.calls_out and adapter.simulation:
+            self.idles_freely = True
+            self.adopt(
+                list(around_simulator(conditions * episodes, adapter.simulation.microseconds, devices()[0]))
+            )
+        else:
+            self.adopt(
+                list(choose_tiling(self.program, conditions, episodes, self.horizon, devices()[0], lanes))
+            )
 
     def identity(self) -> Any:
         return [stage.code.jaxpr for stage in self.program.stages], self.program.columns, self.traced.operands

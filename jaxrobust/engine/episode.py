@@ -149,9 +149,11 @@ def decide(task: Task, lane: Lane) -> Decision:
 
 def respond(task: Task, lane: Lane, decision: Decision, key: jax.Array | None = None) -> Response:
     key = Draws(task.root, lane.row.episode, lane.step).key("step") if key is None else key
-    answer = task.adapter.pure("the compiled loop").step(
-        key, decision.state, decision.applied_action, decision.params
+    adapter = task.adapter.pure("the compiled loop")
+    state = (
+        adapter.idled(decision.state, lane.tally.ending != RUNNING) if adapter.calls_out else decision.state
     )
+    answer = adapter.step(key, state, decision.applied_action, decision.params)
     return answer._replace(
         terminated=_scalar("terminated", answer.terminated, bool),
         truncated=_scalar("truncated", answer.truncated, bool),
@@ -229,7 +231,10 @@ def step_fields(before: Lane, step: Transition) -> dict[str, Array]:
     for name, value in (signals | {"next_observation": step.observation} | extras).items():
         for path, leaf in named_fields({name: value}).items():
             if name not in extras or (
-                is_array(leaf) and np.size(leaf) <= _LARGEST_RECORDED and not is_key(leaf)
+                is_array(leaf)
+                and np.size(leaf) <= _LARGEST_RECORDED
+                and not is_key(leaf)
+                and "._hidden." not in path
             ):
                 fields[path] = leaf
     return fields

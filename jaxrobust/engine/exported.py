@@ -10,11 +10,12 @@ import numpy as np
 
 from jaxrobust.core.aliases import Leaves
 from jaxrobust.core.calls import compiler_settings, without_source_paths
+from jaxrobust.core.devices import CPU_OPTIONS, devices
 from jaxrobust.core.draws import as_key, is_key
 from jaxrobust.core.outcomes import Outcomes
 from jaxrobust.core.tracing import Code
-from jaxrobust.engine.compiled import CPU_OPTIONS, CompiledJob, described
-from jaxrobust.engine.job import Job, devices
+from jaxrobust.engine.compiled import CompiledJob, described
+from jaxrobust.engine.job import Job
 from jaxrobust.engine.program import Program
 from jaxrobust.engine.tile import Loop, Tile
 from jaxrobust.engine.tiling import Tiling

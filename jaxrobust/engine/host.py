@@ -12,15 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrobust.core.aliases import Device, Leaves, Params
+from jaxrobust.core.devices import devices
 from jaxrobust.core.draws import Draws, is_key
 from jaxrobust.core.endings import RUNNING
-from jaxrobust.core.fields import named_fields
+from jaxrobust.core.fields import Overlapping, named_fields
 from jaxrobust.core.measures import Transition
 from jaxrobust.core.outcomes import Outcomes, extent
 from jaxrobust.core.tracing import Code
 from jaxrobust.engine import episode
 from jaxrobust.engine.episode import Decision, Lane, Row, Task
-from jaxrobust.engine.job import Job, Steps, Traces, Worker, devices
+from jaxrobust.engine.job import Job, Steps, Traces, Worker
 from jaxrobust.engine.lanes import filled, settled
 from jaxrobust.engine.traced import TracedTask
 from jaxrobust.envs.protocol import Acts, HostAdapter, Pool, Response
@@ -38,7 +39,9 @@ def _rehearse(task: Task, lane: Lane) -> tuple[Lane, Transition]:
     decision = episode.decide(task, lane)
     params = named_fields(decision.params)
     read = [value for name, value in params.items() if task.adapter.acts(task.params, name) != Acts.NEVER]
-    reward = sum(jnp.sum(x, dtype=float) for x in jax.tree.leaves([decision.applied_action, read]))
+    reward = sum(
+        jnp.sum(x, dtype=float) for x in jax.tree.leaves([decision.applied_action, decision.state, read])
+    )
     response = jax.tree.map(jnp.asarray, _host(task).blank)._replace(reward=reward)
     return episode.record(task, lane, decision, response)
 
@@ -76,7 +79,7 @@ class _Driver:
         shared = jax.device_put(traced.operands[: traced.program.shared], device)
         self._open = _Mapped(traced, shared, _open, job.row)
         decision = traced.trace(_decide, traced.lane).output
-        like = (traced.lane, decision), (np.False_, job.row, blank.observation), blank
+        like = (traced.lane, decision), (np.False_, job.row, (blank.observation, blank.state)), blank
         self._turn = _Mapped(traced, shared, functools.partial(_turn, describes), *like)
         self._info = [name for name, is_read in self._turn.reads()[-1].info.items() if is_read]
         self._idle = jax.device_put(jax.tree.map(functools.partial(_zeros, job.width), like), device)
@@ -106,7 +109,7 @@ class _Driver:
                     following[free], begun = begun + np.arange(free.size), begun + free.size
                     start = self._start(pool, following != rows, block, following)
                 carry, orders, outcomes, fields = self._turn(carry, start, response)
-                running, valid, actions, params = jax.tree.map(np.asarray, orders)
+                running, valid, actions, params, state = jax.tree.map(np.asarray, orders)
                 if (rows >= 0).any():
                     ended = np.flatnonzero((rows >= 0) & ~running)
                     for name, values in outcomes.items() if ended.size else ():
@@ -114,11 +117,11 @@ class _Driver:
                     yield rows, ended.size, fields
                 rows = np.where(running, following, -1)
                 # An invalid action ends the episode, and the environment never meets it.
-                response = pool.step(running & valid, actions, params)
+                response = pool.step(running & valid, actions, params, state)
 
     def _start(self, pool: Pool, fresh: np.ndarray, block: Row, rows: np.ndarray) -> Any:
         row = jax.tree.map(lambda x: x[rows], block)
-        return fresh, row, pool.reset(fresh, *jax.tree.map(np.asarray, self._open(row)))
+        return fresh, row, pool.reset(fresh, *jax.tree.map(np.asarray, self._open(row)), row.start)
 
 
 class _Mapped:
@@ -152,14 +155,20 @@ def _open(task: Task, row: Row) -> tuple[jax.Array, dict[str, jax.Array]]:
 
 def _turn(describes: bool, task: Task, carry: tuple[Lane, Decision], start: Any, response: Response) -> Any:
     """All between two steps of the host, as one call: record the last, or begin anew, and decide the next."""
-    (before, decision), (fresh, row, observation) = carry, start
+    (before, decision), (fresh, row, reset) = carry, start
     decision = decision._replace(params=task.params.replace(**decision.params))
     stepped, step = episode.record(task, before, decision, response)
     stepped = settled(before, stepped)
-    first = filled(_begin(task, row)._replace(observation=observation), before)
+    first = filled(episode.begin(task, row, reset), before)
     lane = jax.tree.map(functools.partial(jnp.where, fresh), first, stepped)
     decision = _decide(task, lane)
-    orders = lane.tally.ending == RUNNING, decision.valid_action, decision.applied_action, decision.params
+    orders = (
+        lane.tally.ending == RUNNING,
+        decision.valid_action,
+        decision.applied_action,
+        decision.params,
+        decision.state,
+    )
     fields = episode.step_fields(before, step) if describes else {}
     return (lane, decision), orders, episode.finish(task, stepped), fields
 
@@ -172,7 +181,12 @@ def _decide(task: Task, lane: Lane) -> Decision:
 def _varying(task: Task, params: Params) -> dict[str, jax.Array]:
     """The parameters that a row or a disturbance has touched. Only these travel to the host."""
     nominal = named_fields(task.params)
-    return {name: value for name, value in named_fields(params).items() if value is not nominal[name]}
+    changed = {name: value for name, value in named_fields(params).items() if value is not nominal[name]}
+    return {
+        name: value
+        for name, value in changed.items()
+        if not (isinstance(params, Overlapping) and params.is_part(name))
+    }
 
 
 def _host(task: Task) -> HostAdapter:

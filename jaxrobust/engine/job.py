@@ -16,6 +16,7 @@ from jaxrobust.core.fields import check_exact, is_concrete
 from jaxrobust.core.outcomes import Outcomes, extent
 from jaxrobust.engine.episode import Row, Task, reset_params
 from jaxrobust.engine.traced import Advance, Begin, TracedTask, signature
+from jaxrobust.envs.protocol import Adapter
 
 # Runs a block of conditions and episodes, until the event is set, reporting episodes as they finish.
 Worker = Callable[[slice, slice, threading.Event, Callable[[int], None]], Outcomes]
@@ -41,6 +42,7 @@ class Job(abc.ABC):
     stages: ClassVar[tuple[Begin, Advance]]  # What is traced.
     width: int  # Episodes that run together.
     capacity: int  # The most rows in a block.
+    idles_freely = False  # Whether an idle lane costs so little that a block need not fill the width.
     together = 1  # Blocks of other multiples of conditions leave lanes idle.
 
     def __init__(self, task: Task, rows: Row, conditions: int, episodes: int, traces: Traces) -> None:
@@ -143,6 +145,12 @@ class Job(abc.ABC):
 
     def _check_effect(self, read: Row, read_later: Row) -> None:
         """A change that does nothing would read as perfect robustness."""
+        adapter, changers = (
+            self.task.adapter,
+            [x for x in self.rows.disturbance.parts if "parameters" in x.hooks()],
+        )
+        if len(changers) == 1 and not self.rows.params and is_concrete(self.task.params):
+            changers[0].check_alone(self.task.params)
         for part, is_read in zip(read.disturbance.parts, read.switches, strict=True):
             part.check_is_read(is_read)
         for values in [read.params, *(part.changed_parameters for part in read.disturbance.parts)]:
@@ -151,9 +159,8 @@ class Job(abc.ABC):
                     raise InputError(
                         f"{name} cannot vary between episodes. Set it with horizon=.", about=name
                     )
-                if not is_read:
-                    fault = f"The episode never reads the parameter {name!r}, so changing it has no effect."
-                    raise InputError(fault, about=name)
+                if not is_read or (adapter.simulation and name in adapter.simulation.inert):
+                    raise unread(name, adapter)
         for part, later in zip(self.rows.disturbance.parts, read_later.disturbance.parts, strict=True):
             if part.needs_time or (
                 part.start is not None and is_concrete(part.start) and part.start.min() > 0
@@ -184,10 +191,10 @@ class Job(abc.ABC):
         return jax.tree.map(lambda leaf: None if np.ndim(leaf) else leaf, reset_params(self.task, row))
 
 
-def devices() -> list[Device]:
-    """All local devices, unless `jax.default_device` has chosen."""
-    chosen = jax.config.values["jax_default_device"]
-    return jax.local_devices(backend=chosen) if chosen is None or isinstance(chosen, str) else [chosen]
+def unread(name: str, adapter: Adapter) -> InputError:
+    reason = adapter.simulation and adapter.simulation.inert.get(name)
+    fault = f"The episode never reads the parameter {name!r}{f', as {reason}' * bool(reason)}, so changing it has no effect."
+    return InputError(fault, about=name)
 
 
 def bundled(table: Array, together: int, xp: Any) -> Array:

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrobust.core.aliases import Device
+from jaxrobust.core.devices import devices
 from jaxrobust.core.outcomes import Block, Outcomes, cut_up
 from jaxrobust.core.progress import episode_bar
-from jaxrobust.engine.job import Job, Worker, devices
+from jaxrobust.engine.job import Job, Worker
 
 _MANY_JOBS_A_THREAD = 4
 
@@ -104,7 +105,7 @@ def _blocks(job: Job, threads: int) -> Iterator[Block]:
     groups = math.ceil(job.conditions / job.together)
     width, capacity, rows = job.width // job.together, job.capacity // job.together, groups * job.episodes
     count = math.ceil(rows / capacity / threads) * threads
-    size = min(max(math.ceil(rows / count), width), capacity)
+    size = min(max(math.ceil(rows / count), 1 if job.idles_freely else width), capacity)
     across = min(groups, size)
     down = min(math.ceil(size / across), capacity // across)
     return cut_up(slice(0, job.conditions), slice(0, job.episodes), across * job.together, down)

@@ -14,19 +14,20 @@ import numpy as np
 
 from jaxrobust.core.aliases import Array, Env, Params
 from jaxrobust.core.calls import Call
+from jaxrobust.core.devices import devices
 from jaxrobust.core.draws import root_of
 from jaxrobust.core.errors import InputError, invalid, unknown, whole_number
 from jaxrobust.core.fields import is_concrete, named_fields
 from jaxrobust.core.measures import Last, Measure, Transition, truth
 from jaxrobust.core.tracing import matmul_precision
+from jaxrobust.core.vectors import rewrites_are_on
 from jaxrobust.disturbances.conditions import greatest, stacked
 from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.engine.cases import Cases
 from jaxrobust.engine.compiled import CompiledJob
-from jaxrobust.engine.cpu import rewrites_are_on
 from jaxrobust.engine.episode import Row, Task
 from jaxrobust.engine.host import HostJob
-from jaxrobust.engine.job import Job, Traces, devices
+from jaxrobust.engine.job import Job, Traces, unread
 from jaxrobust.envs.protocol import Adapter
 from jaxrobust.envs.registry import resolve, with_declared_types
 from jaxrobust.policies.policy import AnyPolicy
@@ -58,8 +59,12 @@ class Setup:
         success: Success = None,
         metrics: Mapping[str, Measure] | None = None,
         call: Call | None = None,
+        inside: str | None = None,
     ) -> "Setup":
+        """`inside` names the function, such as rollout, through which it goes into a caller's program."""
         adapter, params = resolve(env, params)
+        adapter = adapter.for_callers(inside) if inside else adapter
+        _check_nominal(adapter, params)
         params, horizon = _with_horizon(with_declared_types(params), horizon)
         measures = _success(success or adapter.success) | adapter.measures(params)
         for name, measure in _metrics(metrics).items():
@@ -96,10 +101,12 @@ class Setup:
     def describe(self, jobs: Sequence[Job]) -> dict[str, Any]:
         """What a result records of how it came about."""
         device, config = devices()[0], jax.config.values
+        simulation = self.adapter.simulation
         modes = {"sampled" if job.policy_samples else "deterministic" for job in jobs}
         return {
             "env": self.adapter.name,
             "env_arguments": _plain(self.adapter.arguments),
+            **({"physics": simulation.name, "model": simulation.model} if simulation else {}),
             "params": _plain(named_fields(self.params)),
             "horizon": int(self.horizon),
             "actions": " and ".join(sorted(modes)),
@@ -111,8 +118,18 @@ class Setup:
             "prng": {
                 name: str(config[name]) for name in ("jax_default_prng_impl", "jax_threefry_partitionable")
             },
-            "versions": _versions(),
+            "versions": _versions()
+            | ({"mujoco": importlib.metadata.version("mujoco")} if simulation else {}),
         }
+
+
+def _check_nominal(adapter: Adapter, params: Params) -> None:
+    """Refuse `params` that ask for physics which the simulator would leave out."""
+    if adapter.simulation and params is not adapter.default_params:
+        given, own = named_fields(params), named_fields(adapter.default_params)
+        for name in [name for name in adapter.simulation.inert if name in own and not own[name].any()]:
+            if is_concrete(given[name]) and np.any(given[name]):
+                raise unread(name, adapter)
 
 
 def _with_horizon(params: Params, horizon: Array | None) -> tuple[Params, Array]:

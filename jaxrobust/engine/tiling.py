@@ -9,7 +9,7 @@ from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrobust.core.aliases import Device
-from jaxrobust.engine.cpu import rewrites_are_on
+from jaxrobust.core.vectors import rewrites_are_on
 from jaxrobust.engine.program import Program, has_one_length
 
 _ROWS_PER_LANE = 64  # Lanes idle while a tile's last episodes end; this many rows make that a small loss.
@@ -22,6 +22,7 @@ _IDLE_LANES = 48  # On CPU, going through a step's kernels costs about as much a
 _FEW_LANES = 64
 _ACCELERATOR_LANES, _ACCELERATOR_LANE_BYTES = 1 << 18, 1 << 30
 _ACCELERATOR_STRIDE = 8
+_SIMULATED_LANES, _SIMULATED_ROWS_PER_LANE, _LIGHT_STEP_MICROSECONDS = (64, 256, 1024), 16, 10
 _MOST_TOGETHER = 32
 _WORTH_SHARING = 1 << 19  # Draws in a job. Fewer are not worth a program for each number of conditions.
 _MANY_DRAWS = 8  # On a step.
@@ -74,6 +75,16 @@ def choose_tiling(
     per_lane = min(per_lane, _floor_power_of_two(max(_TILE_BYTES, budget) / row_bytes / width))
     stride = 1 if cpu or short else _ACCELERATOR_STRIDE
     return Tiling(width, width * per_lane, lockstep, stride, cpu, together, rewrites_are_on())
+
+
+def around_simulator(rows: int, microseconds: float, device: Device) -> Tiling:
+    """For a step that calls out to a simulator, which skips idle lanes.
+
+    There are enough lanes to spread the cost of that call, and few widths, so that a search compiles once.
+    """
+    widths = _SIMULATED_LANES[: 2 if microseconds > _LIGHT_STEP_MICROSECONDS else None]
+    width = max((width for width in widths if 4 * width <= rows), default=widths[0])
+    return Tiling(width, width * _SIMULATED_ROWS_PER_LANE, cpu=device.platform == "cpu", rewritten=False)
 
 
 def for_one_tile(tiling: Tiling, conditions: int, episodes: int) -> Tiling:

@@ -40,6 +40,25 @@ class Acts(enum.Enum):
     ON_STEPS = enum.auto()
 
 
+class Audited(NamedTuple):
+    """What an audit changes, where there are too many parameters to try them all."""
+
+    parameters: Sequence[str]  # Each is turned up and down.
+    varying: Sequence[str]  # Those that drift, cycle and wander together.
+    forces: Mapping[str, float]  # Parameters that are nominally 0, each with the robot's weight.
+    state: Sequence[str]  # The fields that are pushed.
+
+
+class Simulation(NamedTuple):
+    """The physics engine behind an environment."""
+
+    name: str
+    model: str  # A digest of what it simulates.
+    microseconds: float  # Roughly what a step takes on one core. An audit spends its episodes by that.
+    inert: Mapping[str, str]  # Why each parameter that can have no effect has none.
+    audited: Audited
+
+
 class Adapter(abc.ABC):
     """One environment. Subclass `PureAdapter` or `HostAdapter`."""
 
@@ -52,6 +71,7 @@ class Adapter(abc.ABC):
     shows_state = False  # Whether disturbances can push its state, and measures read it.
     sets_starts = False
     renders = False
+    simulation: Simulation | None = None
 
     success: Callable[[Transition], Array] | None = None  # The default for `success=`.
     start_fields: Sequence[str] = ()  # What the columns of a plain array of starts mean.
@@ -97,11 +117,17 @@ class Adapter(abc.ABC):
         """Itself, for a `user` that needs to trace it."""
         raise InputError(f"{self.name} steps on the host, so it cannot be traced, as {user} needs.")
 
+    def for_callers(self, user: str) -> "PureAdapter":
+        """The form that goes into a caller's own program, as `rollout` and `wrap` do."""
+        return self.pure(user)
+
 
 class PureAdapter(Adapter):
     """An environment whose reset and step are pure JAX functions of one episode."""
 
     traces = shows_state = sets_starts = True
+    # Whether a step calls out to a simulator, which works only on the lanes that are not `idled`.
+    calls_out = False
 
     @abc.abstractmethod
     def reset(self, key: jax.Array, params: Params, start: Mapping[str, Array]) -> tuple[Observation, State]:
@@ -110,6 +136,10 @@ class PureAdapter(Adapter):
     @abc.abstractmethod
     def step(self, key: jax.Array, state: State, action: Action, params: Params) -> Response:
         """With no automatic reset."""
+
+    def idled(self, state: State, has_ended: Array) -> State:
+        """The state, marked so that a step whose result nobody reads can be skipped."""
+        return state
 
     def draw(self, params: Params, states: State, shown: Sequence[int]) -> Iterable[np.ndarray]:
         """If it `renders`: a picture of each `shown` step of an episode, whose `states` are stacked."""
@@ -144,9 +174,12 @@ class PureAdapter(Adapter):
 class Pool(Protocol):
     """Environments side by side. Arrays have a row for each lane, and only the `chosen` lanes move."""
 
-    def reset(self, chosen: np.ndarray, seeds: np.ndarray, params: Fields) -> Observation: ...
+    def reset(
+        self, chosen: np.ndarray, seeds: np.ndarray, params: Fields, start: Fields
+    ) -> tuple[Observation, State]: ...
 
-    def step(self, chosen: np.ndarray, actions: Action, params: Fields) -> Response: ...
+    def step(self, chosen: np.ndarray, actions: Action, params: Fields, state: State) -> Response:
+        """`state` is the last one, or what a disturbance has made of it."""
 
 
 class HostAdapter(Adapter):
@@ -162,6 +195,10 @@ class HostAdapter(Adapter):
         self, count: int, params: Params, info: Sequence[str]
     ) -> contextlib.AbstractContextManager[Pool]:
         """Lends `count` environments with `params`, whose responses have these entries of `info`."""
+
+    def filming(self, shown: Sequence[int]) -> contextlib.AbstractContextManager[Iterable[np.ndarray]]:
+        """If it `renders`: one episode runs inside. After that, this has a picture of each `shown` step."""
+        raise NotImplementedError
 
     def first(self, params: Params, call: Call | None = None) -> tuple[Observation, State]:
         return self.blank.observation, self.blank.state

@@ -10,11 +10,11 @@ import numpy as np
 from jaxrobust.core.aliases import Env, Params
 from jaxrobust.core.errors import InputError, unknown
 from jaxrobust.core.fields import check_exact, named_fields, with_fields
-from jaxrobust.envs.adapters import gymnasium, gymnax, playground
+from jaxrobust.envs.adapters import gymnasium, gymnax, playground, robots
 from jaxrobust.envs.protocol import Adapter
 
 # The first that knows an id, or takes an object, has it.
-FAMILIES = [gymnax.FAMILY, gymnasium.FAMILY, playground.FAMILY]
+FAMILIES = [robots.FAMILY, gymnax.FAMILY, gymnasium.FAMILY, playground.FAMILY]
 
 
 def make(env_id: str, /, **arguments: Any) -> tuple[Env, Params]:

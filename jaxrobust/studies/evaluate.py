@@ -123,7 +123,7 @@ def rollout(
     key = checked_key(key)
     if isinstance(episodes, jax.core.Tracer):
         raise InputError("episodes sets the shape of the result, so it must be static under jit.")
-    setup = Setup.of(env, params, key, horizon, success, metrics)
+    setup = Setup.of(env, params, key, horizon, success, metrics, inside="rollout")
     cases = _cases(setup, key, episodes, None, scenario, mapping, sampling)
     outcomes = traced_outcomes(setup, policy, disturbance, cases)
     core = [outcomes.pop(name, None) for name in Rollout._fields[:-1]]

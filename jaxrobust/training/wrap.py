@@ -62,8 +62,8 @@ class Disturbed(environment.Environment[DisturbedState, Params]):
     def __init__(self, env: Env, disturbance: Any, scenario: Any, mapping: Any, params: Params) -> None:
         if len(conditions := as_conditions(disturbance)) > 1:
             raise InputError("wrap takes one disturbance or chain. To vary its strength, use a scenario.")
-        setup = Setup.of(env, params, key := jax.random.key(0))
-        self.env, self._params, self._chain = setup.adapter.pure("wrap").env, setup.params, conditions[0]
+        setup = Setup.of(env, params, key := jax.random.key(0), inside="wrap")
+        self.env, self._params, self._chain = setup.adapter.env, setup.params, conditions[0]
         self._binding = None if scenario is None else Binding(scenario, setup.adapter, setup.params, mapping)
         # Tracing an evaluation refuses all that `evaluate` would, such as a parameter that is never read.
         learner = MemoryPolicy(_forget, _obey, zeros_of(self.action_space()))

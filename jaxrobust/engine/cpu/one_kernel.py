@@ -16,8 +16,7 @@ from jax.extend import core
 
 from jaxrobust.core.aliases import Array, Tree
 from jaxrobust.core.tracing import body_of, interpret, unchanged
-
-KNOWN_RELEASES = [(0, 10), (0, 11)]  # Of JAX.
+from jaxrobust.core.vectors import KNOWN_RELEASES
 
 # XLA aborts the process if such a function needs its runtime, as a scatter, a sort, a matrix product or a
 # callback does. So only the operations that are known not to are let in.

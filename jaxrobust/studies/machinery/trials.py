@@ -7,12 +7,12 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from jaxrobust.core.devices import devices
 from jaxrobust.core.outcomes import Outcomes
 from jaxrobust.core.progress import episode_bar
 from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.engine.cases import Cases
 from jaxrobust.engine.identity import digest
-from jaxrobust.engine.job import devices
 from jaxrobust.engine.parts import read_part, write_part
 from jaxrobust.engine.runner import thread_count
 from jaxrobust.studies.machinery.contract import Given

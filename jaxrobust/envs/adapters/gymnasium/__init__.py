@@ -24,7 +24,7 @@ def _ids(wanted: str) -> Iterable[str]:
 
 
 def _make(env_id: str, arguments: dict[str, Any]) -> Adapter:
-    return from_factory(lambda: gymnasium.make(env_id.removeprefix(PREFIX), **arguments))
+    return from_factory(lambda: gymnasium.make(env_id.removeprefix(PREFIX), **arguments), arguments)
 
 
 FAMILY = Family(_adapt, _ids, _make)

@@ -5,7 +5,7 @@ import copy
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -15,12 +15,14 @@ from gymnasium.envs.classic_control.cartpole import CartPoleEnv
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnax.environments import spaces
 
-from jaxrobust.core.aliases import Params
+from jaxrobust.core.aliases import Params, State
 from jaxrobust.core.calls import Call
 from jaxrobust.core.errors import InputError, blaming
 from jaxrobust.core.spaces import map_space
 from jaxrobust.envs.adapters.gymnasium import attributes
 from jaxrobust.envs.adapters.gymnasium.attributes import CartPoleAttributes, as_numbers, numeric_attributes
+from jaxrobust.envs.adapters.gymnasium.camera import Camera
+from jaxrobust.envs.adapters.gymnasium.physics import STATE, is_mujoco, is_setting
 from jaxrobust.envs.adapters.gymnasium.pool import (
     Member,
     MemberPool,
@@ -29,7 +31,7 @@ from jaxrobust.envs.adapters.gymnasium.pool import (
     unseeded_generators,
 )
 from jaxrobust.envs.attributes import Attributes
-from jaxrobust.envs.protocol import Acts, HostAdapter, Response
+from jaxrobust.envs.protocol import Acts, HostAdapter, Response, Simulation
 
 PREFIX = "gymnasium:"  # Before an id, it chooses Gymnasium's environment where gymnax has one too.
 _WIDTH = 256  # Enough to spread the cost of calling JAX; more would only take longer to make.
@@ -65,11 +67,34 @@ class GymnasiumAdapter(HostAdapter):
         self._read = read | attributes.named_in_code(layers_of(first))
         if limits := [layer._max_episode_steps for layer in time_limits(first)]:
             values[_HORIZON] = np.asarray(min(*limits, 2**31 - 1), np.int32)
-        kind = CartPoleAttributes if _has_cartpole_masses(first.unwrapped, values) else Attributes
-        self.default_params = kind(**values)
+        self._model: Any = None
+        self._camera: Camera | None = None
+        state: State = HiddenState()
+        if is_mujoco(first):
+            self.default_params, state = self._with_physics(first.unwrapped, values)
+        else:
+            kind = CartPoleAttributes if _has_cartpole_masses(first.unwrapped, values) else Attributes
+            self.default_params = kind(**values)
         observation = map_space(lambda part: _zeros(part.shape, part.dtype), self._spaces[0])
         flag: Any = _zeros((), bool)
-        self.blank = Response(observation, HiddenState(), _zeros((), float), flag, flag, info)
+        self.blank = Response(observation, state, _zeros((), float), flag, flag, info)
+
+    def _with_physics(self, env: Any, values: dict[str, np.ndarray]) -> tuple[Params, State]:
+        """A `MujocoEnv`'s parameters are its model's, and those public numbers that are its own."""
+        from jaxrobust.envs.robots.model import Model
+
+        self._model = model = Model(env.model, env.fullpath)
+        own = {name: x for name, x in values.items() if not is_setting(name) and name not in model.arrays}
+        inert, self.shows_state, self.sets_starts = model.inert(in_jax=False), True, True
+        audited = model.audited(inert)
+        audited = audited._replace(parameters=[*audited.parameters, *own])
+        self.simulation = Simulation(
+            "mujoco", model.digest, 50 + env.frame_skip * env.model.nv, inert, audited
+        )
+        self._read |= model.arrays.keys()  # Through which the parts act.
+        return model.params(**own), Attributes(
+            **{name: _zeros(getattr(env.data, name).shape, float) for name in STATE}
+        )
 
     @contextlib.contextmanager
     def pool(self, count: int, params: Attributes, info: Sequence[str]) -> Iterator[MemberPool]:
@@ -77,15 +102,28 @@ class GymnasiumAdapter(HostAdapter):
         nominal = vars(self.default_params)
         changes = {n: np.asarray(x) for n, x in vars(params).items() if not _equal(x, nominal[n])}
         with self._lock, contextlib.ExitStack() as afterwards:
-            members = [Member(env, self._generators) for env in self._environments(count)]
+            afterwards.enter_context(self._model.quiet if self._model else contextlib.nullcontext())
+            envs = self._environments(count)
+            envs = (
+                envs if self._camera is None else [afterwards.enter_context(self._camera.watching(envs[0]))]
+            )
+            members = [Member(env, self._generators, self._model) for env in envs]
             for member in members:
                 afterwards.callback(member.restore)
                 if _HORIZON in changes:
                     member.lift_time_limits()  # The engine ends each episode at the horizon.
                 for name, value in changes.items():
-                    if hasattr(member.env.unwrapped, name):
+                    if name != _HORIZON or hasattr(member.env.unwrapped, name):
                         member.set_parameter(name, value)
             yield MemberPool(self, members, info)
+
+    @contextlib.contextmanager
+    def filming(self, shown: Sequence[int]) -> Iterator[Iterable[np.ndarray]]:
+        self._camera = Camera(shown)
+        try:
+            yield self._camera
+        finally:
+            self._camera = None
 
     def _environments(self, count: int) -> list[gymnasium.Env]:
         while self._another and len(self._envs) < count:
@@ -116,14 +154,16 @@ class GymnasiumAdapter(HostAdapter):
         return getattr(params, name, getattr(self._envs[0].unwrapped, name, None))
 
 
-def from_factory(make: Callable[[], Any]) -> GymnasiumAdapter:
+def from_factory(make: Callable[[], Any], arguments: Mapping[str, Any] | None = None) -> GymnasiumAdapter:
     with blaming("Making the environment"):
         first = make()
     if not isinstance(first, gymnasium.Env):
         raise InputError(
             f"A function given as env must return a gymnasium.Env, not a {type(first).__name__}."
         )
-    return GymnasiumAdapter(first, None if first.render_mode == "human" else make)
+    adapter = GymnasiumAdapter(first, None if first.render_mode == "human" else make)
+    adapter.arguments = arguments or {}
+    return adapter
 
 
 def from_instance(env: gymnasium.Env) -> GymnasiumAdapter:

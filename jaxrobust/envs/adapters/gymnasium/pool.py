@@ -16,10 +16,11 @@ import jax
 import numpy as np
 from gymnasium.vector.utils import batch_space, create_empty_array, iterate
 
-from jaxrobust.core.aliases import Action, Observation
+from jaxrobust.core.aliases import Action, Observation, State
 from jaxrobust.core.errors import blaming
 from jaxrobust.core.spaces import map_space
 from jaxrobust.envs.adapters.gymnasium.attributes import as_numbers, in_form_of
+from jaxrobust.envs.adapters.gymnasium.physics import Simulated
 from jaxrobust.envs.protocol import Fields, HostAdapter, Response
 
 # They check the first reset and step, which the trial has been through, and after that only take time.
@@ -67,22 +68,32 @@ def _held(layer: gymnasium.Env) -> Iterator[tuple[tuple[str, ...], Any]]:
 class Member:
     """One environment of a pool, and what must be undone in it afterwards."""
 
-    def __init__(self, env: gymnasium.Env, generators: Sequence[Place]) -> None:
+    def __init__(self, env: gymnasium.Env, generators: Sequence[Place], model: Any) -> None:
         self.env, self._layers, self._generators = env, layers_of(env), generators
+        self.simulated = model and Simulated(env.unwrapped, model)
         self._originals: dict[tuple[int, str], tuple[Any, Any]] = {}
         for layer in reversed(self._layers[:-1]):
             if type(layer.env) in _CHECKERS:
                 self._set(layer, "env", layer.env.env)
 
-    def reset(self, seed: int) -> Any:
+    def reset(self, seed: int, start: Fields) -> Any:
         for number, (depth, (*path, name), kind) in enumerate(self._generators, 1):
             with contextlib.suppress(AttributeError):  # It is made on first use.
                 owner = functools.reduce(getattr, path, self._layers[depth])
                 self._set(owner, name, _GENERATORS[kind](number << 32 | seed))
-        return self.env.reset(seed=seed)[0]
+        with self.simulated.resetting(start) if self.simulated else contextlib.nullcontext():
+            return self.env.reset(seed=seed)[0]
+
+    def simulate(self, action: Action) -> tuple[Any, ...]:
+        """A step of a MuJoCo environment. One that has diverged observes nothing."""
+        with self.simulated.stepping():
+            answer = self.env.step(action)
+        return (None, 0, False, False, {}) if self.simulated.has_diverged else answer
 
     def set_parameter(self, name: str, value: np.ndarray) -> None:
         """A value that float32 cannot tell from the original is the original, to its last digit."""
+        if self.simulated and not hasattr(self.env.unwrapped, name):
+            return self.simulated.set(name, value)
         original = self._original(self.env.unwrapped, name)
         same = (value == as_numbers(original)).all()
         self._set(self.env.unwrapped, name, original if same else in_form_of(original, value))
@@ -92,6 +103,8 @@ class Member:
             self._set(layer, "_max_episode_steps", 2**63)
 
     def restore(self) -> None:
+        if self.simulated:
+            self.simulated.restore()
         for (_, name), (owner, original) in self._originals.items():
             setattr(owner, name, original)
 
@@ -108,32 +121,53 @@ class MemberPool:
 
     def __init__(self, host: HostAdapter, members: list[Member], info: Sequence[str]) -> None:
         self._members, self._width, self._info = members, host.width, info
-        self._envs, self._observation_space = [member.env for member in members], host.observation_space(None)
+        self._steps = [member.simulate if member.simulated else member.env.step for member in members]
+        self._observation_space = host.observation_space(None)
         self._blank = jax.tree.map(lambda x: np.zeros((host.width, *x.shape), x.dtype), host.blank)
         self._action = create_empty_array(members[0].env.action_space)
         self._actions = batch_space(members[0].env.action_space)
         self._params: Fields = {}
+        self._shown = {name: x.copy() for name, x in vars(self._blank.state).items()}
+        self._lost = jax.tree.map(lambda x: np.full(x.shape, np.nan), host.blank.observation)
 
-    def reset(self, chosen: np.ndarray, seeds: np.ndarray, params: Fields) -> Observation:
-        lanes = np.flatnonzero(chosen)
+    def reset(
+        self, chosen: np.ndarray, seeds: np.ndarray, params: Fields, start: Fields
+    ) -> tuple[Observation, State]:
+        lanes, members = np.flatnonzero(chosen), self._members
         with blaming("The environment's reset"):
             self._set(chosen, params)
-            return self._observations(lanes, [self._members[i].reset(int(seeds[i])) for i in lanes])
+            firsts = [
+                members[i].reset(int(seeds[i]), {name: x[i] for name, x in start.items()}) for i in lanes
+            ]
+            return self._observations(lanes, firsts), self._states(lanes)
 
-    def step(self, chosen: np.ndarray, actions: Action, params: Fields) -> Response:
-        lanes, blank, envs = np.flatnonzero(chosen), self._blank, self._envs
+    def step(self, chosen: np.ndarray, actions: Action, params: Fields, state: State) -> Response:
+        lanes, blank, steps = np.flatnonzero(chosen), self._blank, self._steps
         if not lanes.size:
             return blank
         actions = jax.tree.map(lambda x, like: x[lanes].astype(like.dtype), actions, self._action)
         with blaming("The environment's step"):
             self._set(chosen, params)
+            self._push(chosen, state)
             orders = zip(lanes.tolist(), iterate(self._actions, actions), strict=True)
-            observations, *signals, infos = zip(*[envs[i].step(action) for i, action in orders], strict=True)
+            observations, *signals, infos = zip(*[steps[i](action) for i, action in orders], strict=True)
             likes = blank.reward, blank.terminated, blank.truncated
             reward, terminated, truncated = map(_spread, [lanes] * 3, likes, signals)
             info = blank.info | {name: self._entry(lanes, name, infos) for name in self._info}
-            observation = self._observations(lanes, observations)
-        return Response(observation, blank.state, reward, terminated, truncated, info)
+            observation = self._observations(lanes, [self._lost if x is None else x for x in observations])
+        return Response(observation, self._states(lanes), reward, terminated, truncated, info)
+
+    def _states(self, lanes: np.ndarray) -> State:
+        for lane in lanes if self._shown else ():
+            for name, values in self._members[lane].simulated.state().items():
+                self._shown[name][lane] = values
+        return self._blank.state.replace(**{name: x.copy() for name, x in self._shown.items()})
+
+    def _push(self, chosen: np.ndarray, state: State) -> None:
+        """By the change that a disturbance has made, as the state that it met was rounded."""
+        changes = {name: getattr(state, name).astype(float) - x for name, x in self._shown.items()}
+        for lane in np.flatnonzero(chosen & np.any([x.any(1) for x in changes.values()], axis=0)):
+            self._members[lane].simulated.push({name: x[lane] for name, x in changes.items()})
 
     def _set(self, chosen: np.ndarray, params: Mapping[str, np.ndarray]) -> None:
         for name, values in params.items():

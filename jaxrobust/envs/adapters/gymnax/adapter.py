@@ -30,6 +30,7 @@ class GymnaxAdapter(PureAdapter):
         self.sets_starts = steps_directly(env) and getattr(env, "sets_starts", True)
         self._draw = getattr(env, "draw_episode", None) or drawing.drawer(env, self.name)
         self.renders = self._draw is not None
+        self.simulation = self._asked("simulation", None)
         self._stepped = env if steps_directly(env) else through_step(env)
 
     @functools.cached_property
@@ -42,7 +43,7 @@ class GymnaxAdapter(PureAdapter):
             observation, state = self._stepped.reset_env(key, params)
             if start:
                 state = with_fields(state, start, "state field")
-                observation = self.env.observe(key, state, None, params)
+                observation = self._stepped.observe(key, state, None, params)
         return observation, state
 
     def step(self, key: jax.Array, state: State, action: Action, params: Params) -> Response:

@@ -1,0 +1,53 @@
+"""The devices that programs run on, and how they are compiled for a CPU."""
+
+import contextlib
+import hashlib
+import pickle
+import platform
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jaxlib
+import numpy as np
+import platformdirs
+from jax.experimental import serialize_executable
+
+from jaxrobust.core.aliases import Device
+
+CPU_OPTIONS: dict[str, Any] = {
+    "xla_backend_optimization_level": 2,  # The third takes a tenth longer to compile, for nothing.
+    "xla_cpu_prefer_vector_width": 512,  # Ignored by processors with narrower vectors.
+    # Every core already has a tile, so splitting one across threads only adds hand-overs.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+
+
+def devices() -> list[Device]:
+    """All local devices, unless `jax.default_device` has chosen."""
+    chosen = jax.config.values["jax_default_device"]
+    return jax.local_devices(backend=chosen) if chosen is None or isinstance(chosen, str) else [chosen]
+
+
+def kept_executable(name: Any, function: Callable[..., Any], *like: jax.ShapeDtypeStruct) -> Any:
+    """`function` compiled for this CPU, and kept in the user's cache. `name` is all that it depends on.
+
+    JAX's own cache is off unless a user turns it on, and is only found after tracing and lowering.
+    """
+    cpu = jax.local_devices(backend="cpu")[0]
+    machine = platform.machine(), np.show_config("dicts").get("SIMD Extensions"), platform.node()
+    key = hashlib.sha256(repr((name, machine, jax.__version__, jaxlib.__version__)).encode()).hexdigest()[:32]
+    path = platformdirs.user_cache_path("jaxrobust") / "executables" / key
+    with contextlib.suppress(Exception):  # A missing or damaged one is made again.
+        return serialize_executable.deserialize_and_load(*pickle.loads(path.read_bytes()), "cpu", [cpu])
+    with jax.default_device(cpu):
+        compiled = jax.jit(function).lower(*like).compile(CPU_OPTIONS)
+    with contextlib.suppress(OSError):  # The cache may be read-only or full.
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            pickle.dump(serialize_executable.serialize(compiled), file)
+        Path(file.name).replace(path)
+    return compiled
