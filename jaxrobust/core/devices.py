@@ -1,6 +1,7 @@
 """The devices that programs run on, and how they are compiled for a CPU."""
 
 import contextlib
+import functools
 import hashlib
 import pickle
 import platform
@@ -14,6 +15,7 @@ import jaxlib
 import numpy as np
 import platformdirs
 from jax.experimental import serialize_executable
+from jaxlib import xla_client
 
 from jaxrobust.core.aliases import Device
 
@@ -33,21 +35,26 @@ def devices() -> list[Device]:
 
 
 def kept_executable(name: Any, function: Callable[..., Any], *like: jax.ShapeDtypeStruct) -> Any:
-    """`function` compiled for this CPU, and kept in the user's cache. `name` is all that it depends on.
+    """`function` compiled for programs to call out to, and kept in the user's cache. `name` is all it depends on.
 
     JAX's own cache is off unless a user turns it on, and is only found after tracing and lowering.
     """
-    cpu = jax.local_devices(backend="cpu")[0]
-    machine = platform.machine(), np.show_config("dicts").get("SIMD Extensions"), platform.node()
+    cpu = _spare_cpu()
+    machine = platform.machine(), platform.node(), np.show_config("dicts").get("SIMD Extensions")
     key = hashlib.sha256(repr((name, machine, jax.__version__, jaxlib.__version__)).encode()).hexdigest()[:32]
     path = platformdirs.user_cache_path("jaxrobust") / "executables" / key
     with contextlib.suppress(Exception):  # A missing or damaged one is made again.
-        return serialize_executable.deserialize_and_load(*pickle.loads(path.read_bytes()), "cpu", [cpu])
-    with jax.default_device(cpu):
-        compiled = jax.jit(function).lower(*like).compile(CPU_OPTIONS)
+        return serialize_executable.deserialize_and_load(*pickle.loads(path.read_bytes()), cpu.client, [cpu])
+    compiled = jax.jit(function, in_shardings=jax.sharding.SingleDeviceSharding(cpu)).lower(*like).compile(CPU_OPTIONS)
     with contextlib.suppress(OSError):  # The cache may be read-only or full.
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
             pickle.dump(serialize_executable.serialize(compiled), file)
         Path(file.name).replace(path)
     return compiled
+
+
+@functools.cache
+def _spare_cpu() -> Device:
+    """A CPU with threads of its own. Those of JAX's may all be waiting in the programs that call out."""
+    return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]

@@ -69,6 +69,13 @@ class Progress(NamedTuple):
         return cls(qpos, qvel, guess, zero, zero, zero, [qpos, qvel] * 2 * linkage.is_rk4)
 
 
+class Attempt(NamedTuple):
+    solution: Vector  # The acceleration, if the constraints that push at the guess are the right ones.
+    damped: Vector  # What Euler's method makes of that.
+    is_exact: Array  # 1 if the same ones push at the solution.
+    is_degenerate: Array
+
+
 def inverse_weights(linkage: Linkage, masses: Masses) -> tuple[list[Array], list[Array]]:
     """How readily each link and each joint gives way in the first pose, as `mj_setConst` derives it."""
     frame = _Frame(linkage, linkage.first_pose, masses, [(0.0, 1.0)] * len(linkage.links))
@@ -84,14 +91,29 @@ def inverse_weights(linkage: Linkage, masses: Masses) -> tuple[list[Array], list
     return links, [factors.compliance([float(i == j) for i in range(size)]) for j in range(size)]
 
 
-def iterate(linkage: Linkage, wanted: int, given: Given, progress: Progress) -> Progress:
-    """One Newton iteration and, if it has converged, the integrator's next stage. It stops at `wanted` solutions."""
-    qpos, guess, tries = progress.qpos, progress.guess, progress.tries
-    frame = _Frame(linkage, qpos, given.masses, [sine_and_cosine(angle) for angle in _angles(linkage, qpos)])
-    solution, is_exact, is_degenerate = _newton_step(linkage, given, frame, progress)
+def joint_torques(linkage: Linkage, given: Given, progress: Progress) -> list[Array]:
+    """Of the motors, dampers and springs."""
+    return [
+        given.torque[j] - given.damping[j] * progress.qvel[j] - given.stiffness[j] * total(progress.qpos[j], -rest)
+        for j, rest in enumerate(linkage.spring_pose)
+    ]
+
+
+def attempt(linkage: Linkage, given: Given, progress: Progress, torques: Vector) -> Attempt:
+    """One iteration of Newton's method."""
+    turns = [sine_and_cosine(angle) for angle in _angles(linkage, progress.qpos)]
+    frame = _Frame(linkage, progress.qpos, given.masses, turns)
+    solution, *flags = _newton_step(linkage, given, frame, progress, list(torques))
+    damped = [] if linkage.is_rk4 else _implicitly_damped(linkage, given, frame, solution)
+    return Attempt(solution, damped, *(jnp.asarray(flag, solution[0].dtype) for flag in flags))
+
+
+def proceed(linkage: Linkage, wanted: int, progress: Progress, found: Attempt) -> Progress:
+    """To the integrator's next stage if the attempt has converged, or else to a better guess. It stops at `wanted`."""
+    qpos, guess, tries, solution = progress.qpos, progress.guess, progress.tries, found.solution
     change, size = (total(*map(abs, x)) for x in (plus(solution, guess, -1.0), solution))
     # A lane that has diverged counts as converged, so that it keeps no other waiting.
-    has_converged = is_exact | ~(change > _NOISE * jnp.finfo(tries.dtype).eps * size)
+    has_converged = (found.is_exact > 0) | ~(change > _NOISE * jnp.finfo(tries.dtype).eps * size)
     gives_up, is_running = tries >= _MOST_TRIES, progress.solved < wanted
     moves = (has_converged | gives_up) & is_running
     share = jnp.minimum(_FULL_STEPS / (tries + 1), 1)
@@ -99,12 +121,12 @@ def iterate(linkage: Linkage, wanted: int, given: Given, progress: Progress) -> 
         jnp.where(is_running, old + share * (new - old), old)
         for old, new in zip(guess, solution, strict=True)
     ]
-    stage = (_runge_kutta if linkage.is_rk4 else _euler)(linkage, given, frame, progress, solution)
+    stage = _runge_kutta(linkage, progress, solution) if linkage.is_rk4 else _euler(linkage, progress, found.damped)
     qpos, qvel, *runge_kutta = (
         _choose(moves, new, old)
         for new, old in zip(stage, [qpos, progress.qvel, *progress.runge_kutta], strict=True)
     )
-    doubts = jnp.where(is_running & (gives_up | is_degenerate), 1, progress.doubts)
+    doubts = jnp.where(is_running & (gives_up | (found.is_degenerate > 0)), 1, progress.doubts)
     solved, tries = jnp.where(moves, progress.solved + 1, progress.solved), jnp.where(moves, 0, tries + 1)
     return Progress(qpos, qvel, _choose(moves, solution, nearer), solved, tries, doubts, runge_kutta)
 
@@ -194,18 +216,11 @@ def _free_forces(linkage: Linkage, given: Given, frame: _Frame, velocities: Sequ
     return forces
 
 
-def _newton_step(
-    linkage: Linkage, given: Given, frame: _Frame, progress: Progress
-) -> tuple[list[Array], Array, Array]:
-    """The acceleration if the guess's constraints push, whether they then do, and whether a touch is degenerate."""
+def _newton_step(linkage: Linkage, given: Given, frame: _Frame, progress: Progress, torques: list[Array]) -> tuple[list[Array], Array, Array]:
     qpos, qvel, guess = progress.qpos, progress.qvel, progress.guess
     velocities, guessed = frame.motions(qvel), frame.motions(guess)
     inertias, forces = list(map(dict, frame.inertias)), _free_forces(linkage, given, frame, velocities)
     added: Symmetric = {}  # To the mass matrix.
-    torques = [
-        given.torque[j] - given.damping[j] * qvel[j] - given.stiffness[j] * total(qpos[j], -rest)
-        for j, rest in enumerate(linkage.spring_pose)
-    ]
     contacts, limits, is_degenerate = [], [], False
     for pair, mass in zip(linkage.pairs, given.pair_masses, strict=True):
         ends = pair.first.link if isinstance(pair.first, Capsule) else None, pair.second.link
@@ -249,21 +264,21 @@ def _relative(motions: Sequence[Vector], first: int | None, second: int) -> Vect
     return motions[second] if first is None else plus(motions[second], motions[first], -1.0)
 
 
-def _euler(
-    linkage: Linkage, given: Given, frame: _Frame, progress: Progress, acceleration: Vector
-) -> list[Vector]:
-    """MuJoCo's is implicit in the damping B: it takes the `a'` for which (M + h B) a' = M a."""
+def _implicitly_damped(linkage: Linkage, given: Given, frame: _Frame, acceleration: Vector) -> list[Array]:
+    """MuJoCo's Euler step is implicit in the damping B: it takes the `a'` for which (M + h B) a' = M a."""
     h, matrix = linkage.timestep, frame.mass_matrix(frame.inertias)
     damping = [h * each for each in given.damping]
     accumulate(matrix, [((j, j), each) for j, each in enumerate(damping)])
     lost = Factors(matrix, len(damping)).solve([b * a for b, a in zip(damping, acceleration, strict=True)])
-    qvel = plus(progress.qvel, plus(acceleration, lost, -1.0), h)
-    return [plus(progress.qpos, qvel, h), qvel]
+    return plus(acceleration, lost, -1.0)
 
 
-def _runge_kutta(
-    linkage: Linkage, given: Given, frame: _Frame, progress: Progress, acceleration: Vector
-) -> list[Vector]:
+def _euler(linkage: Linkage, progress: Progress, acceleration: Vector) -> list[Vector]:
+    qvel = plus(progress.qvel, acceleration, linkage.timestep)
+    return [plus(progress.qpos, qvel, linkage.timestep), qvel]
+
+
+def _runge_kutta(linkage: Linkage, progress: Progress, acceleration: Vector) -> list[Vector]:
     h, stage = linkage.timestep, progress.solved - 4 * jnp.floor(progress.solved / 4)
     weight = jnp.where((stage == 0) | (stage == 3), h / 6, h / 3).astype(stage.dtype)
     reach = jnp.where(stage == 2, h, h / 2).astype(stage.dtype)

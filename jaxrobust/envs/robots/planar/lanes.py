@@ -10,14 +10,15 @@ import numpy as np
 from jax import lax
 
 from jaxrobust.core.aliases import Array, Tree
-from jaxrobust.core.vectors import KNOWN_RELEASES, in_one_loop, rewrites_are_on
+from jaxrobust.core.vectors import KNOWN_RELEASES, in_few_loops, rewrites_are_on
 from jaxrobust.envs.robots.model import Model
 from jaxrobust.envs.robots.parameters import INERTIAL
 from jaxrobust.envs.robots.planar import dynamics
 from jaxrobust.envs.robots.planar.dynamics import Given, Masses, Progress
 from jaxrobust.envs.robots.planar.linkage import Capsule, Linkage
 
-CHUNK = 128  # Lanes that a CPU works on together. They stay in its cache, and wait for their slowest.
+# Lanes that a CPU works on together, which wait for their slowest. A power of two would collide in its cache.
+CHUNK = 144
 # A contact's firmness grows as 1/friction², and below this its equations lose too many digits.
 LEAST_FRICTION = {"float32": 0.02, "float64": 1e-3}
 
@@ -62,7 +63,7 @@ class Lanes:
         chunks = jnp.pad(rows, [(0, -len(rows) % size), (0, 0)], "edge").reshape(-1, size, self.width)
 
         def advance(number: Array, results: jax.Array) -> jax.Array:
-            return results.at[number].set(self._advance(in_one_loop, chunks[number]))
+            return results.at[number].set(self._advance(in_few_loops, chunks[number]))
 
         results = jnp.zeros((len(chunks), size, 3 * self.joints + 1), rows.dtype)
         results = lax.fori_loop(0, len(chunks) if count is None else -(-count // size), advance, results)
@@ -102,30 +103,21 @@ class Lanes:
         return _Inputs(jnp.where(is_x, 0, qpos), qvel, guess, masses, loads, torque, *others)
 
     def _advance(self, elementwise: Callable[..., Tree], rows: jax.Array) -> jax.Array:
-        columns = iter(lax.optimization_barrier(rows.T))
-
-        def take(shape: tuple[int, ...]) -> Tree:
-            return [take(shape[1:]) for _ in range(shape[0])] if shape else next(columns)
-
-        inputs = self._structure.unflatten(map(take, self._shapes))
-        firmness = elementwise(self._firmness, inputs.masses, inputs.friction, inputs.derives)
-        given = Given(
-            inputs.masses,
-            inputs.loads,
-            inputs.torque,
-            inputs.damping,
-            inputs.stiffness,
-            inputs.friction,
-            *firmness,
-        )
+        table = lax.optimization_barrier(rows.T)
+        inputs = self._unpacked(table)
+        pair_masses, limit_masses = elementwise(self._firmness, inputs.masses, inputs.friction, inputs.derives)
         first, structure = jax.tree.flatten(
             Progress.at(self._linkage, inputs.qpos, inputs.qvel, inputs.guess)
         )
-        iterate = functools.partial(dynamics.iterate, self._linkage, self._wanted)
 
-        # One array is carried, as XLA would copy each of many on every turn.
+        # One array is carried, as XLA would copy each of many. Each of the three parts is short enough for one loop.
         def following(carry: jax.Array) -> jax.Array:
-            return jnp.stack(jax.tree.leaves(elementwise(iterate, given, structure.unflatten(carry))))
+            own, progress = self._unpacked(table), structure.unflatten(carry)  # Inside, where it needs no copies.
+            given = Given(own.masses, own.loads, own.torque, own.damping, own.stiffness, own.friction, pair_masses, limit_masses)
+            torques = elementwise(functools.partial(dynamics.joint_torques, self._linkage), given, progress)
+            found = elementwise(functools.partial(dynamics.attempt, self._linkage), given, progress, torques)
+            after = elementwise(functools.partial(dynamics.proceed, self._linkage, self._wanted), progress, found)
+            return jnp.stack(jax.tree.leaves(after))
 
         last = lax.while_loop(
             lambda carry: (structure.unflatten(carry).solved < self._wanted).any(),
@@ -134,6 +126,15 @@ class Lanes:
         )
         done = structure.unflatten(last)
         return jnp.stack([*done.qpos, *done.qvel, *done.guess, done.doubts], axis=1)
+
+    def _unpacked(self, table: jax.Array) -> _Inputs:
+        """With lists of arrays [lanes] in place of each array."""
+        columns = iter(table)
+
+        def take(shape: tuple[int, ...]) -> Tree:
+            return [take(shape[1:]) for _ in range(shape[0])] if shape else next(columns)
+
+        return self._structure.unflatten(map(take, self._shapes))
 
     def _firmness(
         self, masses: Masses, friction: list[Array], derives: Array

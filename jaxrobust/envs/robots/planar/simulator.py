@@ -20,7 +20,7 @@ from jaxrobust.envs.robots.planar.lanes import CHUNK, LEAST_FRICTION, Lanes
 from jaxrobust.envs.robots.simulator import TERMS, Simulator, has_diverged, in_terms
 from jaxrobust.envs.simulated import on_host
 
-_CAPACITY = 1024  # Lanes in one call of the shared executable.
+_CAPACITY = 8 * CHUNK  # Lanes in one call of the shared executable.
 _UNCOVERED = ("density", "viscosity", "dof_frictionloss")
 _TRIAL_LANES, _TRIAL_STEPS, _TRIAL_ERROR = 32, 24, 2e-3
 
