@@ -1,5 +1,7 @@
 """`jaxrobust audit`: a study file that nobody has to write."""
 
+import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ _EPILOG = """\
 examples:
   jaxrobust audit logs/ppo/CartPole-v1_1/CartPole-v1.zip
   jaxrobust audit my_code.py:policy --env Pendulum-v1 episodes=256 threshold=-400
+  jaxrobust audit logs/sac/Hopper-v3_1 include=physics,action skip='*_gear'
 """
 
 
@@ -39,7 +42,12 @@ def main(argv: list[str]) -> int:
     elif is_reference(options.policy) or options.policy in loading.reference_agents():
         raise InputError(f"{options.policy} names no environment. Give one with --env.")
     else:
-        env, params = loading.trained_on(expanded(options.policy))
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            env, params = loading.trained_on(expanded(options.policy))
         study |= {"env": env, "params": params}
+        if notes := " ".join(str(each.message) for each in caught if each.category is UserWarning):
+            study["description"] = notes  # So that the report has it too.
+            print(notes, file=sys.stderr if options.json else sys.stdout)
     name = Path(options.policy.rpartition(":")[2]).stem
     return execute(Entry.of(study), f"audit-{name}", options)

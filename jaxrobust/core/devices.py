@@ -45,7 +45,11 @@ def kept_executable(name: Any, function: Callable[..., Any], *like: jax.ShapeDty
     path = platformdirs.user_cache_path("jaxrobust") / "executables" / key
     with contextlib.suppress(Exception):  # A missing or damaged one is made again.
         return serialize_executable.deserialize_and_load(*pickle.loads(path.read_bytes()), cpu.client, [cpu])
-    compiled = jax.jit(function, in_shardings=jax.sharding.SingleDeviceSharding(cpu)).lower(*like).compile(CPU_OPTIONS)
+    compiled = (
+        jax.jit(function, in_shardings=jax.sharding.SingleDeviceSharding(cpu))
+        .lower(*like)
+        .compile(CPU_OPTIONS)
+    )
     with contextlib.suppress(OSError):  # The cache may be read-only or full.
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:

@@ -29,6 +29,7 @@ class Transition(NamedTuple):
     info: Info
     params: Params  # The environment's parameters during this step.
     disturbed: jax.Array  # Whether an impulse, or a disturbance with a `stop`, acted on this step.
+    acting: Array = False  # Whether any disturbance acted on this step.
 
 
 class Measure:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+NO_EFFECT = "no effect"  # Said of a disturbance that left every episode step for step as it was.
+
 Outcomes = dict[str, np.ndarray]  # Each [conditions, episodes, ...].
 Block = tuple[slice, slice]  # Some conditions and some episodes.
 Reader = Callable[[slice, slice], Outcomes]  # The finished outcomes of a block.

@@ -16,13 +16,15 @@ from jax import lax
 from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxrobust.core.tracing import unchanged
 from jaxrobust.core.aliases import Array, Tree
 from jaxrobust.core.errors import unknown
+from jaxrobust.core.tracing import unchanged
 
 SWITCH = "JAXROBUST_CPU_REWRITES"
 KNOWN_RELEASES = [(0, 10), (0, 11)]  # Of JAX, for what leans on XLA's internals.
-_MOST_ARRAYS = 240  # That a loop reads and writes. Near 250, LLVM takes them all to overlap, and stays scalar.
+_MOST_ARRAYS = (
+    240  # That a loop reads and writes. Near 250, LLVM takes them all to overlap, and stays scalar.
+)
 
 # π/2 as a sum of parts so short that their products with a quadrant number below 4096 are exact.
 _HALF_PI = (1.5703125, 4.837512969970703e-4, 7.549533620476723e-8, 2.5633440682570896e-12)
@@ -64,8 +66,16 @@ def in_few_loops(function: Callable[..., Tree], *arguments: Tree) -> Tree:
     jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)
     values = dict(zip(jaxpr.invars, leaves, strict=True))
     for equations, inputs, outputs in _stretches(jaxpr):
-        values.update(zip(outputs, _one_loop(equations, {v: values[v] for v in inputs}, outputs, len(leaves[0])), strict=True))
-    results = [jnp.full_like(leaves[0], v.val) if isinstance(v, core.Literal) else values[v] for v in jaxpr.outvars]
+        values.update(
+            zip(
+                outputs,
+                _one_loop(equations, {v: values[v] for v in inputs}, outputs, len(leaves[0])),
+                strict=True,
+            )
+        )
+    results = [
+        jnp.full_like(leaves[0], v.val) if isinstance(v, core.Literal) else values[v] for v in jaxpr.outvars
+    ]
     return jax.tree.unflatten(jax.tree.structure(output), results)
 
 

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrobust.core.aliases import Array, Tree
+from jaxrobust.core.courses import differs
 from jaxrobust.core.errors import InputError, blaming, expecting, unknown
-from jaxrobust.core.fields import named_fields
+from jaxrobust.core.fields import Overlapping, named_fields
 from jaxrobust.core.spaces import shapes_of
 from jaxrobust.disturbances.protocol import Chain, Disturbance
 from jaxrobust.disturbances.step import Step, World
@@ -24,18 +25,22 @@ class Hooks(NamedTuple):
     chain: Chain
     switches: tuple[Array, ...]  # For each part. A baseline has them off.
     greatest: Chain  # Each field's greatest value over the whole run.
+    followed: int | None  # The first part whose strength is noted. Those before it are a scenario's.
 
     def __call__(self, world: World, hook: str, value: Tree) -> Tree:
         """`value` after each part's `hook`."""
         parts = zip(self.chain.parts, self.switches, self.greatest.parts, part_names(self.chain), strict=True)
-        for part, enabled, greatest, name in parts:
+        for number, (part, enabled, greatest, name) in enumerate(parts):
             if hook not in part.hooks():
                 continue
             with blaming(f"{type(part).__name__}.{hook}"):
                 _check_channels(greatest, hook, value)
                 step = Step(world, part, greatest, name, hook)
                 disturbed = getattr(part, hook)(value, step)
-                value = _blend(part, hook, enabled & step.active, disturbed, value)
+                before, value = value, _blend(part, hook, enabled & step.active, disturbed, value)
+            world.acting |= enabled & step.active
+            if self.followed is not None and number >= self.followed:
+                world.has_strength |= enabled & _changes(part, disturbed, before)
             if part.passes:
                 world.passing |= enabled & step.active
         return value
@@ -67,6 +72,14 @@ def channel_masks(part: Disturbance, value: Tree) -> list[Any]:
         masks.append(functools.reduce(operator.or_, [indices == c for c in part.channels.ravel()]))
         offset += indices.size
     return masks
+
+
+def _changes(part: Disturbance, disturbed: Tree, value: Tree) -> Array:
+    olds, flag = named_fields(value), False
+    for name, new in named_fields(disturbed).items():
+        if new is not olds[name] and not (isinstance(value, Overlapping) and value.is_part(name)):
+            flag |= differs(new, olds[name])
+    return flag if part.probability is None else flag & (part.probability > 0)
 
 
 def _check_channels(greatest: Disturbance, hook: str, value: Tree) -> None:

@@ -24,6 +24,8 @@ class World:
     draws: Draws
     memories: dict[str, Memory]
     passing: Array = False  # Whether an impulse or a window has acted on this step.
+    acting: Array = False  # Whether anything has.
+    has_strength: Array = False  # Whether a condition's part would change something, in or out of its window.
 
     @property
     def env(self) -> Env:

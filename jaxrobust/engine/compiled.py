@@ -35,7 +35,7 @@ class CompiledJob(Job):
     def __init__(self, task: Task, rows: Row, conditions: int, episodes: int, traces: Traces) -> None:
         super().__init__(task, rows, conditions, episodes, traces)
         adapter, lanes = task.adapter.pure("the compiled loop"), getattr(task.policy, "lanes", None)
-        if adapter.calls_out and adapter.simulation:
+        if adapter.kernels and adapter.simulation:
             self.idles_freely = True
             self.adopt(
                 list(around_simulator(conditions * episodes, adapter.simulation.microseconds, devices()[0]))

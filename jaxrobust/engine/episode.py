@@ -13,6 +13,7 @@ from jax.typing import DTypeLike
 
 from jaxrobust.core.aliases import Accumulator, Action, Array, Memory, Observation, Params, State
 from jaxrobust.core.calls import Call
+from jaxrobust.core.courses import COURSE, extended
 from jaxrobust.core.draws import Draws, is_key
 from jaxrobust.core.endings import INVALID_CAUSES, RUNNING, Ending
 from jaxrobust.core.errors import InputError, blaming, expecting
@@ -25,6 +26,7 @@ from jaxrobust.disturbances.step import World
 from jaxrobust.envs.protocol import Adapter, Response
 from jaxrobust.policies.policy import AnyPolicy, Percept
 
+ACTING = "_acting"  # A recorded field that only videos show.
 _LARGEST_RECORDED = 256  # Elements. Larger parts of the state and info, such as maps, are left out.
 
 
@@ -41,6 +43,7 @@ class Task:
     policy_root: Array  # The same words. Kept apart, they show whether the policy samples.
     measures: Mapping[str, Measure]
     greatest: Chain  # Each of the disturbance's fields at its greatest over the rows.
+    followed: int | None = None  # If episodes keep a digest of their course: how many parts are a scenario's.
 
 
 class Row(NamedTuple):
@@ -63,6 +66,7 @@ class Tally(NamedTuple):
     state: State
     accumulators: dict[str, Accumulator]
     diagnostics: dict[str, Array]
+    course: jax.Array | None
 
 
 class Lane(NamedTuple):
@@ -92,6 +96,8 @@ class Decision(NamedTuple):
     memories: dict[str, Memory]
     diagnostics: dict[str, Array]
     disturbed: Array
+    acting: Array
+    has_strength: Array
 
 
 def begin(task: Task, row: Row, first: tuple[Observation, State] | None = None) -> Lane:
@@ -108,7 +114,16 @@ def begin(task: Task, row: Row, first: tuple[Observation, State] | None = None) 
         with blaming(f"The measure {name!r}"):
             accumulators[name] = measure.init(state, params)
     zero, step, action = jnp.zeros(()), jnp.int32(0), zeros_of(task.adapter.action_space(params))
-    tally = Tally(jnp.int32(RUNNING), step, zero, zero, state, accumulators, {})
+    tally = Tally(
+        jnp.int32(RUNNING),
+        step,
+        zero,
+        zero,
+        state,
+        accumulators,
+        {},
+        None if task.followed is None else jnp.uint32(0),
+    )
     return Lane(tally, row, step, jnp.bool(False), observation, memory, {}, action, zero)
 
 
@@ -142,17 +157,16 @@ def decide(task: Task, lane: Lane) -> Decision:
     if applied is not action:
         valid &= fit_action(space, applied)[1]
     state = disturbed(world, "state", lane.tally.state)
+    flags = world.passing, world.acting, world.has_strength
     return Decision(
-        world.params, state, seen, action, applied, valid, memory, world.memories, diagnostics, world.passing
+        world.params, state, seen, action, applied, valid, memory, world.memories, diagnostics, *flags
     )
 
 
 def respond(task: Task, lane: Lane, decision: Decision, key: jax.Array | None = None) -> Response:
     key = Draws(task.root, lane.row.episode, lane.step).key("step") if key is None else key
     adapter = task.adapter.pure("the compiled loop")
-    state = (
-        adapter.idled(decision.state, lane.tally.ending != RUNNING) if adapter.calls_out else decision.state
-    )
+    state = adapter.idled(decision.state, lane.tally.ending != RUNNING) if adapter.kernels else decision.state
     answer = adapter.step(key, state, decision.applied_action, decision.params)
     return answer._replace(
         terminated=_scalar("terminated", answer.terminated, bool),
@@ -183,13 +197,18 @@ def record(task: Task, lane: Lane, decision: Decision, response: Response) -> tu
         info=response.info,
         params=decision.params,
         disturbed=decision.disturbed | world.passing,
+        acting=decision.acting | world.acting,
     )
     accumulators = {}
     for name, measure in task.measures.items():
         with blaming(f"The measure {name!r}"):
             accumulators[name] = measure.update(tally.accumulators[name], step)
     diagnostics = {name: tally.diagnostics.get(name, 0) + x for name, x in decision.diagnostics.items()}
-    tally = Tally(_ending(step, decision), length, total, rounding, step.state, accumulators, diagnostics)
+    signals, has_strength = (step.observation, step.action), decision.has_strength | world.has_strength
+    course = None if tally.course is None else extended(tally.course, signals, step.reward, has_strength)
+    tally = Tally(
+        _ending(step, decision), length, total, rounding, step.state, accumulators, diagnostics, course
+    )
     remembered = decision.memory, world.memories, step.action, told_reward
     return Lane(tally, row, length, step.terminated | truncated, step.observation, *remembered), step
 
@@ -219,7 +238,7 @@ def finish(task: Task, lane: Lane) -> dict[str, jax.Array]:
         columns[name] = jnp.asarray(value)
     if "success" in columns:
         columns["success"] &= valid
-    return collections.OrderedDict(columns)
+    return collections.OrderedDict(columns | ({} if tally.course is None else {COURSE: tally.course}))
 
 
 def step_fields(before: Lane, step: Transition) -> dict[str, Array]:
@@ -237,6 +256,7 @@ def step_fields(before: Lane, step: Transition) -> dict[str, Array]:
                 and "._hidden." not in path
             ):
                 fields[path] = leaf
+    fields[ACTING] = step.acting
     return fields
 
 
@@ -249,7 +269,7 @@ def _world(task: Task, row: Row, step: Array, state: State, memories: dict[str, 
 
 
 def _hooks(task: Task, row: Row) -> Hooks:
-    return Hooks(row.disturbance, row.switches, task.greatest)
+    return Hooks(row.disturbance, row.switches, task.greatest, task.followed)
 
 
 def _ending(step: Transition, decision: Decision) -> jax.Array:

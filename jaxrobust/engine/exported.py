@@ -1,7 +1,7 @@
 """A job's loop as StableHLO, which runs an episode again without the code that it was traced from."""
 
 import functools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,14 +11,16 @@ import numpy as np
 from jaxrobust.core.aliases import Leaves
 from jaxrobust.core.calls import compiler_settings, without_source_paths
 from jaxrobust.core.devices import CPU_OPTIONS, devices
-from jaxrobust.core.draws import as_key, is_key
 from jaxrobust.core.outcomes import Outcomes
 from jaxrobust.core.tracing import Code
+from jaxrobust.engine import opened
 from jaxrobust.engine.compiled import CompiledJob, described
 from jaxrobust.engine.job import Job
 from jaxrobust.engine.program import Program
+from jaxrobust.engine.serial import arguments_of, as_bytes, constants_of, from_bytes, stored_form, typed
 from jaxrobust.engine.tile import Loop, Tile
 from jaxrobust.engine.tiling import Tiling
+from jaxrobust.envs.simulated import Kernel
 
 
 class Exported(NamedTuple):
@@ -28,6 +30,9 @@ class Exported(NamedTuple):
     operands: list[np.ndarray]
     constants: list[np.ndarray]  # The description's.
     fields: list[str]
+    # If it calls out to a simulator: the adapter's `kernels` that its start and its step call, by number.
+    # The programs are then those of `engine/opened.py`.
+    calls: list[list[int]] | None = None
 
     @classmethod
     def of(cls, job: Job) -> "Exported | None":
@@ -35,20 +40,31 @@ class Exported(NamedTuple):
         if not (isinstance(job, CompiledJob) and job.is_identified):
             return None
         describe, tiling = job.traced.describe, job.tiling._replace(stride=1)
+        kernels, calls = tuple(job.task.adapter.pure("exporting").kernels), None
         with job.task.call.settings(), without_source_paths():
             try:
-                programs = _export(job.program, tiling, describe, devices()[0].platform, compiler_settings())
+                if kernels:
+                    programs, calls = opened.export(
+                        job.program, tiling, describe, kernels, compiler_settings()
+                    )
+                else:
+                    programs = _export(
+                        job.program, tiling, describe, devices()[0].platform, compiler_settings()
+                    )
             except (NotImplementedError, ValueError):
                 return None
-            operands = list(map(_as_bytes, job.traced.operands, job.program.operands))
-        return cls(programs, operands, operands[job.program.stages[1].constants], list(job.fields))
+            operands = list(map(as_bytes, job.traced.operands, job.program.operands))
+        return cls(programs, operands, operands[job.program.stages[1].constants], list(job.fields), calls)
 
-    def play(self, row: Leaves) -> tuple[Outcomes, list[Outcomes]]:
+    def play(self, row: Leaves, kernels: Sequence[Kernel] = ()) -> tuple[Outcomes, list[Outcomes]]:
         """One row's outcomes and its steps, each with a leading axis of 1."""
+        if self.calls is not None:
+            called = [[kernels[number] for number in numbers] for numbers in self.calls]
+            return opened.play(self.programs, self.operands, self.constants, self.fields, called, row)
         advance, describe, step, look = _loaded(*(program.tobytes() for program in self.programs))
-        (operands, rows, _, tile, _), (constants, _, _) = _arguments(advance), _arguments(describe)
-        operands = list(map(_from_bytes, self.operands, operands))
-        constants = list(map(_from_bytes, self.constants, constants))
+        (operands, rows, _, tile, _), (constants, _, _) = arguments_of(advance), arguments_of(describe)
+        operands = list(map(from_bytes, self.operands, operands))
+        constants = list(map(from_bytes, self.constants, constants))
         rows = [jnp.broadcast_to(jnp.asarray(x, to.dtype), to.shape) for x, to in zip(row, rows, strict=True)]
         lanes, held, taken, outcomes = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), tile)
         tile = lanes, held + len(rows[0]), taken, outcomes  # No lane holds a row yet.
@@ -71,15 +87,15 @@ def _export(
 
     def advance(operands: Leaves, rows: Leaves, count: Any, tile: Any, budget: Any) -> Any:
         tile, finished = loop.advance(
-            list(_typed(operands, program.operands)), rows, count, Tile(*tile), budget
+            list(typed(operands, program.operands)), rows, count, Tile(*tile), budget
         )
         return tuple(tile), finished
 
     def describe(constants: Leaves, operands: Leaves, lanes: Any) -> Any:
-        shared = list(_typed(operands, program.operands))[: program.shared]
-        return described(code, program, tiling, list(_typed(constants, _constants(code))), shared, lanes)
+        shared = list(typed(operands, program.operands))[: program.shared]
+        return described(code, program, tiling, list(typed(constants, constants_of(code))), shared, lanes)
 
-    operands, constants = list(map(_stored, program.operands)), list(map(_stored, _constants(code)))
+    operands, constants = list(map(stored_form, program.operands)), list(map(stored_form, constants_of(code)))
     rows = [jax.ShapeDtypeStruct((tiling.capacity, *x.shape), x.dtype) for x in program.row]
     tile, number = tuple(loop.empty()), np.int32(0)
     export = functools.partial(
@@ -98,34 +114,3 @@ def _loaded(*programs: bytes) -> tuple[Any, Any, Any, Any]:
     advance, describe = (jax.export.deserialize(bytearray(program)) for program in programs)
     options = CPU_OPTIONS if devices()[0].platform == "cpu" else None
     return advance, describe, jax.jit(advance.call, compiler_options=options), jax.jit(describe.call)
-
-
-def _constants(code: Code) -> Leaves:
-    return [variable.aval for variable in code.jaxpr.constvars]
-
-
-def _arguments(exported: Any) -> Any:
-    return jax.tree.unflatten(exported.in_tree, exported.in_avals)[0]
-
-
-def _stored(like: Any) -> jax.ShapeDtypeStruct:
-    """Random keys travel as their words."""
-    return (
-        jax.eval_shape(jax.random.key_data, like)
-        if is_key(like)
-        else jax.ShapeDtypeStruct(like.shape, like.dtype)
-    )
-
-
-def _typed(values: Leaves, likes: Any) -> Iterator[Any]:
-    for value, like in zip(values, likes, strict=True):
-        yield as_key(value, like.dtype) if is_key(like) else value
-
-
-def _as_bytes(value: Any, like: Any) -> np.ndarray:
-    array = np.asarray(jax.random.key_data(value)) if is_key(like) else np.asarray(value, like.dtype)
-    return array.ravel().view(np.uint8)
-
-
-def _from_bytes(data: np.ndarray, like: Any) -> jax.Array:
-    return jnp.asarray(data.view(like.dtype).reshape(like.shape))

@@ -128,6 +128,18 @@ class Job(abc.ABC):
         job.conditions, job.episodes = 1, len(episodes)
         return job
 
+    def of_condition(self, position: int) -> Self:
+        job = copy.copy(self)
+        job.rows, job.conditions = jax.tree.map(lambda x: x[position % len(x)][None], self.rows), 1
+        return job
+
+    def undisturbed(self, episodes: int) -> Self:
+        """Its first episodes in this very program, with every condition's parts switched off."""
+        job, drawn = self.of_condition(0), self.task.followed or 0
+        switches = (*job.rows.switches[:drawn], *map(np.zeros_like, job.rows.switches[drawn:]))
+        job.rows, job.episodes = job.rows._replace(switches=switches), episodes
+        return job
+
     def block(
         self, conditions: slice, episodes: slice, capacity: int, xp: Any = np, together: int = 1
     ) -> tuple[Row, int]:

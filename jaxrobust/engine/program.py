@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxrobust.core.aliases import Array, Leaves
+from jaxrobust.core.courses import COURSE
 from jaxrobust.core.tracing import Code, equations
 
 SHARED = ("root", "policy_root", "horizon", "params", "policy")  # The parts of a task that are operands.
@@ -80,8 +81,11 @@ class Reads(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def reads(program: Program, also: tuple[str, ...] = ()) -> Reads:
-    """What the columns read, along with the lane leaves whose names start as in `also`."""
-    live = np.array(program.stages[2].code.reads([True] * len(program.columns)))
+    """What the columns read, along with the lane leaves whose names start as in `also`.
+
+    The digest of an episode's course is no column here, as it reads even what has no effect.
+    """
+    live = np.array(program.stages[2].code.reads([name != COURSE for name in program.columns]))
     live[program.shared :] |= [name.startswith(also) for name in program.names]
     return _sources(program, live)
 

@@ -47,6 +47,8 @@ class Setup:
     horizon: Array
     root: Array
     measures: dict[str, Measure]
+    follows: bool = True  # Whether disturbed episodes keep a digest of their course.
+    _ceilings: dict[Any, Chain] = dataclasses.field(default_factory=dict, init=False)
     _traces: Traces = dataclasses.field(default_factory=dict, init=False)
 
     @classmethod
@@ -71,11 +73,15 @@ class Setup:
             if name in (*measures, *_COLUMNS):
                 raise InputError(f"{name!r} is already a column. Give the metric another name.", about=name)
             measures[name] = measure
-        return cls(call or Call(), adapter, params, horizon, root_of(key), measures)
+        return cls(call or Call(), adapter, params, horizon, root_of(key), measures, follows=inside is None)
 
-    def task(self, policy: AnyPolicy, greatest: Chain) -> Task:
+    def task(self, policy: AnyPolicy, greatest: Chain, followed: int | None = None) -> Task:
         shared = self.params, policy, self.horizon, self.root, self.root
-        return Task(self.call, self.adapter, *shared, self.measures, greatest)
+        return Task(self.call, self.adapter, *shared, self.measures, greatest, followed)
+
+    def expect(self, ceiling: Chain) -> None:
+        """Conditions like this one will be no greater. Rounds of other strengths then share its trace."""
+        self._ceilings[_form(ceiling)] = ceiling
 
     def jobs(
         self, policy: AnyPolicy, conditions: Sequence[Chain], cases: Cases
@@ -87,7 +93,9 @@ class Setup:
             switches = (always,) * len(drawn) + (disturbed,) * len(fields.parts)
             per_episode = jax.tree.map(lambda x: x[None], (cases.params, cases.start))
             rows = Row(cases.numbers[None], Chain(drawn + fields.parts), switches, *per_episode)
-            task = self.task(policy, Chain(cases.greatest.parts + greatest(fields).parts))
+            most = self._ceilings.get(_form(own := greatest(fields)), own)
+            varies = self.follows and bool(rows.disturbance.parts or rows.params or cases.drawn)
+            task = self.task(policy, Chain(cases.greatest.parts + most.parts), len(drawn) if varies else None)
             jobs.append((positions, kind(task, rows, len(positions), cases.count, self._traces)))
         return jobs
 
@@ -121,6 +129,11 @@ class Setup:
             "versions": _versions()
             | ({"mujoco": importlib.metadata.version("mujoco")} if simulation else {}),
         }
+
+
+def _form(chain: Chain) -> Any:
+    leaves, structure = jax.tree.flatten(chain)
+    return structure, *map(np.shape, leaves)
 
 
 def _check_nominal(adapter: Adapter, params: Params) -> None:

@@ -18,7 +18,7 @@ from jaxrobust.engine.cpu.scalarize import SMALL, scalarized
 from jaxrobust.engine.program import Program, reads
 from jaxrobust.engine.tiling import Tiling
 
-_VISIBLE = ("tally.state", "observation")  # Kept up to date for trajectories, even if no column reads them.
+_VISIBLE = ("tally.state", "tally.course", "observation")  # Kept up to date, even if no column reads them.
 _MOST_SCALARS = 256  # In a lane. More, as a physics engine has, take too long to compile one by one.
 
 Lanes = list[Leaves]  # For each leaf of a lane, its pieces.
@@ -63,7 +63,7 @@ class Loop:
         self, operands: Leaves, rows: Leaves, count: Array, tile: Tile, budget: Array
     ) -> tuple[Tile, Array]:
         """Run the first `count` rows for up to `budget` steps and refills. Also says how many have ended."""
-        begin, step, finish = self._over_lanes(operands)
+        begin, step, finish = self.over_lanes(operands)
 
         def finished(tile: Tile) -> jax.Array:
             return jnp.minimum(tile.taken, count) - jnp.sum(tile.rows < count, dtype=jnp.int32)
@@ -110,7 +110,7 @@ class Loop:
         outcomes = jax.tree.map(write, tile.outcomes, finish(tile.lanes))
         rank = jnp.cumsum(ended, dtype=jnp.int32)
         index = jnp.where(ended, jnp.minimum(tile.taken + rank - 1, self.tiling.capacity), tile.rows)
-        fresh = _idle_past(count, index, begin([leaf.at[index].get(mode="clip") for leaf in rows]))
+        fresh = idle_past(count, index, begin([leaf.at[index].get(mode="clip") for leaf in rows]))
         choose = lambda new, old: jnp.where(ended.reshape(-1, *[1] * (new.ndim - 1)), new, old)  # noqa: E731
         lanes = jax.tree.map(choose, fresh, tile.lanes)
         return Tile(lanes, index, jnp.minimum(tile.taken + rank[-1], count), outcomes)
@@ -129,10 +129,10 @@ class Loop:
             return lax.dynamic_slice_in_dim(leaf, tile.taken, width).reshape(self._axis + leaf.shape[1:])
 
         index = tile.taken + jnp.arange(width, dtype=jnp.int32).reshape(self._axis)
-        lanes = _idle_past(count, index, begin([read(leaf) for leaf in rows]))
+        lanes = idle_past(count, index, begin([read(leaf) for leaf in rows]))
         return Tile(lanes, index, tile.taken + width, jax.tree.map(write, tile.outcomes, finish(tile.lanes)))
 
-    def _over_lanes(self, operands: Leaves) -> tuple[OverLanes, OverLanes, OverLanes]:
+    def over_lanes(self, operands: Leaves) -> tuple[OverLanes, OverLanes, OverLanes]:
         """The program's `begin`, `step` and `finish` for all lanes. In bundles, `step` takes them spread."""
         program, bundles = self.program, self._bundles
         stages = [
@@ -190,5 +190,5 @@ def has_ended(lanes: Lanes) -> jax.Array:
     return lanes[0][0] != RUNNING
 
 
-def _idle_past(count: Array, index: jax.Array, lanes: Lanes) -> Lanes:
+def idle_past(count: Array, index: jax.Array, lanes: Lanes) -> Lanes:
     return [[jnp.where(index < count, lanes[0][0], 0)], *lanes[1:]]

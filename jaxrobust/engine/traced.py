@@ -114,4 +114,4 @@ def signature(task: Task, row: Row) -> Hashable:
     leaves, structure = jax.tree.flatten((task.policy.replace(name=None), row))
     types = [jax.typeof(x) if is_array(x) or isinstance(x, jax.ShapeDtypeStruct) else id(x) for x in leaves]
     sizes = [x.tobytes() if isinstance(x, np.ndarray) else x for x in jax.tree.leaves(task.greatest)]
-    return structure, *types, *sizes
+    return structure, task.followed, *types, *sizes

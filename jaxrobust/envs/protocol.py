@@ -16,6 +16,7 @@ from jaxrobust.core.fields import named_fields, with_fields
 from jaxrobust.core.measures import Measure, Transition
 from jaxrobust.core.spaces import zeros_of
 from jaxrobust.core.tracing import trace
+from jaxrobust.envs.simulated import Kernel
 
 Fields = dict[str, np.ndarray]  # Of the state or the parameters, by name.
 
@@ -126,8 +127,8 @@ class PureAdapter(Adapter):
     """An environment whose reset and step are pure JAX functions of one episode."""
 
     traces = shows_state = sets_starts = True
-    # Whether a step calls out to a simulator, which works only on the lanes that are not `idled`.
-    calls_out = False
+    # The simulators outside the program that it calls out to. They skip the lanes that are `idled`.
+    kernels: Sequence[Kernel] = ()
 
     @abc.abstractmethod
     def reset(self, key: jax.Array, params: Params, start: Mapping[str, Array]) -> tuple[Observation, State]:

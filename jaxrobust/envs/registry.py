@@ -12,6 +12,7 @@ from jaxrobust.core.errors import InputError, unknown
 from jaxrobust.core.fields import check_exact, named_fields, with_fields
 from jaxrobust.envs.adapters import gymnasium, gymnax, playground, robots
 from jaxrobust.envs.protocol import Adapter
+from jaxrobust.envs.retired import is_registered, successor_of
 
 # The first that knows an id, or takes an object, has it.
 FAMILIES = [robots.FAMILY, gymnax.FAMILY, gymnasium.FAMILY, playground.FAMILY]
@@ -61,6 +62,11 @@ def with_declared_types(params: Params) -> Params:
 def _made(env_id: str, arguments: dict[str, Any]) -> Adapter:
     if not isinstance(env_id, str):
         raise InputError(f"An environment's id is text, such as 'CartPole-v1', not {env_id!r:.60}.")
+    if (successor := successor_of(env_id)) and not is_registered(env_id):
+        raise InputError(
+            f"{env_id} is retired. {successor[0]}{f' with {successor[1]}' * bool(successor[1])} is its nearest version.",
+            about="env",
+        )
     known: dict[str, None] = {}
     for family in FAMILIES:
         known |= dict.fromkeys(family.ids(env_id))

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from jaxrobust.core.outcomes import NO_EFFECT
 from jaxrobust.results.display import amount
 from jaxrobust.results.result import BaseResult
 
@@ -42,8 +43,13 @@ class Audit(BaseResult, kind="audit"):
         return self.tables["curves"]
 
     @property
+    def examples(self) -> pd.DataFrame:
+        """For each disturbance that breaks the policy, the worst episode just past that point, for `replay`."""
+        return self.tables["examples"]
+
+    @property
     def skipped(self) -> pd.DataFrame:
-        """What did not fit, and why."""
+        """What did not fit or failed, and why."""
         return self.tables["skipped"]
 
     @property
@@ -79,10 +85,12 @@ def _findings(summary: pd.DataFrame, show: Callable[[Any, float], str]) -> pd.Da
         )
         if row.status == "no crossing":
             return f"holds to {low}", ""
+        if row.status == NO_EFFECT:
+            return NO_EFFECT, ""
         return point, f"[{low}, {high}]"
 
     table = pd.DataFrame(map(cells, summary.itertuples()), columns=["breaks at", "interval"])
-    notes = summary["status"].replace(["crossing", "no crossing"], "")
+    notes = summary["status"].replace(["crossing", "no crossing", NO_EFFECT], "")
     if "note" in summary:
         notes = (notes + ", " + summary["note"]).str.strip(", ")
     return table.assign(note=notes) if (notes != "").any() else table

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
+from jaxrobust.core.outcomes import NO_EFFECT
 from jaxrobust.results.display import amount
 from jaxrobust.results.plots import band, legend, panels, suptitle, text, title
 
@@ -60,7 +61,8 @@ def ranking(result: Any, ax: Any) -> Any:
         ax.xaxis.set_minor_formatter(ticker.NullFormatter())
     ax.grid(alpha=0.3)
     held = result.summary["breaking_point"].isna().sum()
-    rest = f"{held} more did not break it"
+    idle = (result.summary["status"] == NO_EFFECT).sum()
+    rest = f"{held - idle} more did not break it" + f"; {idle} had no effect" * bool(idle)
     if rules := len(result.summary) - len(rows) - held:
         rest += f"; {rules} changes to the task's rules are not ranked"
     ax.set_xlabel(f"size at which the policy breaks, with 95% interval\n({rest})")

@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from jaxrobust.core.outcomes import NO_EFFECT
+
 _HEADINGS = {
     "episodes": "episodes",
     "probes": "probes",
@@ -52,6 +54,8 @@ def compact(summary: pd.DataFrame, settings: Mapping[str, Any]) -> pd.DataFrame:
     for name, heading in headings.items():
         if name in summary and not _says_nothing(summary, name):
             table[heading] = _column(summary, name)
+    if "no_effect" in summary and "difference" in summary:
+        table.loc[summary["no_effect"], _HEADINGS["difference"]] = NO_EFFECT
     return table
 
 

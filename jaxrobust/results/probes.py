@@ -8,7 +8,7 @@ import pandas as pd
 from jaxrobust.core.errors import whole_number
 from jaxrobust.results import statistics
 from jaxrobust.results.result import BaseResult
-from jaxrobust.results.summary import flatten
+from jaxrobust.results.summary import flatten, without_differences
 
 REGIONS = ("within", "outside")
 
@@ -89,6 +89,8 @@ def score_table(
         for chosen in groups.values()
     ]
     table = {name: np.stack([column[name] for column in columns], 1).ravel() for name in columns[0]}
+    if "no_effect" in settings:
+        table |= without_differences(table, np.repeat(settings["no_effect"], len(groups)))
     if "condition" not in settings["keys"]:
         return pd.DataFrame(table, pd.Index(list(groups), name=index))
     labels = [(condition, group) for condition in settings["conditions"] for group in groups]

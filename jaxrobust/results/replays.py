@@ -1,10 +1,13 @@
 """One episode, step by step."""
 
+import os
 import re
 from typing import Any
 
 import pandas as pd
 
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.paths import as_path
 from jaxrobust.results.result import BaseResult
 
 # Each panel's true signal, and the one that is drawn over it where a disturbance has made them differ.
@@ -14,6 +17,26 @@ _MOST_CHANNELS = 8
 
 class Replay(BaseResult, kind="replay"):
     """`trajectory` has a row per step, and `summary` one row that sets the return beside the stored one."""
+
+    filmer: Any = None  # Set by `replay`: a function of `video`'s arguments.
+
+    def video(
+        self, path: str | os.PathLike[str] = "episode.mp4", *, baseline: bool = False, env: Any = None
+    ) -> Any:
+        """Write the episode as an MP4 or a GIF, with its disturbed steps marked. A notebook shows what it returns.
+
+        Args:
+            baseline: Whether the same episode runs undisturbed beside it.
+            env: For a loaded result whose environment cannot be made from its id.
+        """
+        if self.filmer is None:
+            raise InputError(
+                "A saved replay holds no environment to draw. Call replay on the study's result."
+            )
+        return self.filmer(as_path("path", path), baseline, env)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"filmer": None}
 
     @property
     def trajectory(self) -> pd.DataFrame:

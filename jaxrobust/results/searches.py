@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxrobust.core.fields import show
+from jaxrobust.core.outcomes import NO_EFFECT
 from jaxrobust.results.result import BaseResult, Result
 
 
@@ -80,6 +81,8 @@ class Sensitivity(BaseResult, kind="sensitivity"):
         for name in ("first_order", "total"):
             figures = self.summary[[name, f"{name}_low", f"{name}_high"]].to_numpy()
             table[name.replace("_", " ")] = [_index(*row) for row in figures]
+        if "no_effect" in self.summary:
+            table.loc[self.summary["no_effect"], ["first order", "total"]] = NO_EFFECT
         return table
 
     def plot(self, ax: Any = None) -> Any:

@@ -54,6 +54,12 @@ def flatten(figures: Mapping[str, Any], exact: Any = False) -> dict[str, np.ndar
     return columns
 
 
+def without_differences(figures: Mapping[str, np.ndarray], no_effect: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns that mark these rows. They have no difference, as one of 0 would read as robustness."""
+    names = "difference", "difference_low", "difference_high"
+    return {name: np.where(no_effect, np.nan, figures[name]) for name in names} | {"no_effect": no_effect}
+
+
 class _Statistic(NamedTuple):
     """A figure from all of its values or, if they are independent, from their moments."""
 

@@ -23,7 +23,7 @@ from jaxrobust.results.searches import FailureProbability
 from jaxrobust.results.statistics import CONFIDENCE
 from jaxrobust.results.tables import table, unclashed
 from jaxrobust.studies.machinery.contract import Common, Given, Study, study
-from jaxrobust.studies.machinery.cube import Cube
+from jaxrobust.studies.machinery.cube import IDLE, Cube
 from jaxrobust.studies.machinery.objective import Objective
 from jaxrobust.studies.machinery.proposal import aimed_at, plain_share, proposal
 from jaxrobust.studies.machinery.search import Search
@@ -83,6 +83,8 @@ def _find(cube: Cube, failure: "_Failure", episodes: int, trials: Trials) -> Fai
     counted = [sampler.count() for _ in range((episodes - trials.spent) // rows)]
     summary = _summary(pd.DataFrame([sums for sums, _ in counted]), trials.noisy)
     settings = trials.settings(failure.objective, _verdict(failure, summary, trials.noisy))
+    if not summary["failures"] and not copy.copy(cube).has_effect(trials, rows):
+        settings["intervals"] = f"{IDLE} {settings['intervals']}"
     settings |= cube.settings() | {"threshold": failure.threshold, "noisy": trials.noisy}
     failures = pd.concat([kept for _, kept in counted], ignore_index=True)
     failures["failure_weight"] /= summary["episodes"]

@@ -11,6 +11,7 @@ import numpy as np
 from flax import struct
 
 from jaxrobust.core.aliases import Env, Params
+from jaxrobust.core.courses import COURSE
 from jaxrobust.core.draws import Draws, checked_key
 from jaxrobust.core.errors import InputError, real_number, whole_number
 from jaxrobust.core.measures import Last, Measure
@@ -24,10 +25,12 @@ from jaxrobust.results.probes import REGIONS, ProbeResult, score_table
 from jaxrobust.results.several import Several
 from jaxrobust.studies.evaluate import traced_outcomes
 from jaxrobust.studies.machinery.contract import Common, Given, Study, study
+from jaxrobust.studies.machinery.effects import without_effect
 from jaxrobust.studies.machinery.groups import Variant
 from jaxrobust.studies.machinery.plan import Plan
 from jaxrobust.studies.machinery.table_study import TableStudy
 
+_ROUNDING = 1e-6  # Of a mean score.
 _MOST_VALUES = 1_000_000_000  # Numbers in a result's arrays, for one condition.
 
 
@@ -78,12 +81,18 @@ class _Probing(TableStudy[ProbeResult]):
         for group, read in zip(self.plan.groups, readers, strict=True):
             outcomes = read(slice(0, len(group.conditions)), slice(0, group.cases.count))
             arrays = {
-                _ARRAYS.get(name, name): x for name, x in outcomes.items() if name not in ("length", "ending")
+                _ARRAYS.get(name, name): x
+                for name, x in outcomes.items()
+                if name not in ("length", "ending", COURSE)
             }
             own = {name: x for name, x in arrays.items() if name not in _ARRAYS.values() and x.ndim == 2}
             regions = dict(
                 zip(REGIONS, (slice(settings["within"]), slice(settings["within"], None)), strict=True)
             )
+            settings = dict(settings)
+            if self.plan.baseline:
+                differs = abs(np.mean(arrays["scores"] - arrays["scores"][0], -1)) > _ROUNDING
+                settings["no_effect"] = without_effect(group, read, differs).tolist()
             summary = score_table(arrays["scores"], regions, "region", settings, own)
             many = "condition" in settings["keys"]
             arrays = {
@@ -122,7 +131,7 @@ def probe_scores(
     wd_weight: float = 0.5,
 ) -> ProbeScores:
     """`probe` as a pure function, for use under `jit`, `scan` and `vmap`. It adds no baseline."""
-    setup = Setup.of(env, params, checked_key(key))
+    setup = Setup.of(env, params, checked_key(key), inside="probe_scores")
     setup, cases, within, _ = _prepare(setup, probes, channel_min, channel_max, wd_weight)
     scores = traced_outcomes(setup, policy, disturbance, cases)["episode_return"]
     return ProbeScores(scores[..., :within].mean(-1), scores[..., within:].mean(-1), scores)

@@ -1,38 +1,35 @@
 """One episode of a result again, with its trajectory."""
 
-import dataclasses
+import functools
 import warnings
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
-from jaxrobust.core.draws import seed_key
 from jaxrobust.core.endings import Ending
 from jaxrobust.core.errors import InputError, unknown, whole_number
-from jaxrobust.core.fields import named_fields
-from jaxrobust.core.outcomes import Block, Outcomes
-from jaxrobust.engine.binding import Binding
-from jaxrobust.engine.cases import Cases
-from jaxrobust.engine.job import Job
-from jaxrobust.engine.setup import Setup
+from jaxrobust.core.outcomes import Outcomes
+from jaxrobust.engine.episode import ACTING
+from jaxrobust.engine.job import Steps
 from jaxrobust.results.replays import Replay
-from jaxrobust.results.result import Result
+from jaxrobust.results.result import BaseResult
 from jaxrobust.results.tables import table
 from jaxrobust.studies.machinery import origin
-from jaxrobust.studies.machinery.groups import Variant
-from jaxrobust.studies.machinery.plan import Plan
+from jaxrobust.studies.machinery.pictures import pictures_of
+from jaxrobust.studies.machinery.players import JobPlayer, Player, SavedPlayer, rebuilt
 
 _DESCRIBING = ("env", "policy", "actions", "seed", "horizon")
 
 
 def replay(
-    result: Result,
-    condition: str | int,
-    episode: int,
+    result: BaseResult,
+    condition: str | int | None = None,
+    episode: int | None = None,
     *,
     env: Any = None,
     policy: Any = None,
@@ -42,8 +39,9 @@ def replay(
 ) -> Replay:
     """Run one episode of `result` alone, keep every step, and compare its return with the stored one.
 
-    `condition` is a label or a position. Where the result has several policies or variants, choose with
-    its key columns: `policy="ppo", train_seed=1`, or `scale=0.5`.
+    `condition` is a label or a position. Whichever of it and `episode` is left out is that of the worst
+    episode. For an audit, it is a disturbance's name, by default that of the weakest point. Where the result
+    has several policies or variants, choose with its key columns: `policy="ppo", train_seed=1`, or `scale=0.5`.
 
     A saved result holds its own programs, unless they ran Python code on the host. Only then give `env`,
     `policy`, `disturbance` and `params` as the study got them, and a policy of several as `{name: policy}`.
@@ -51,25 +49,111 @@ def replay(
     if part_of := getattr(result, "part_of", None):
         result, keys = part_of[0], part_of[1] | keys
     if getattr(result, "origin", None) is None:
-        raise InputError("replay needs the result of a study that runs episodes, as returned or loaded.")
-    settings, position = result.settings, _position(result.settings["conditions"], condition)
+        raise InputError(
+            "replay needs the result of a study that runs episodes, or of an audit that broke the policy, "
+            "as returned or loaded."
+        )
     if isinstance(policy, Mapping) and len(policy) == 1:
         [(keys["policy"], policy)] = policy.items()
     elif isinstance(policy, str):
         keys["policy"], policy = policy, None
-    if isinstance(result.origin, origin.Origin):
-        entry, place = _find(result.origin.entries, keys, position, episode)
-        played = _play(entry["job"], place)
+    given = {"env": env, "policy": policy, "disturbance": disturbance, "params": params}
+    is_audit = "examples" in result.tables
+    position, episode = (_example if is_audit else _chosen)(result, condition, episode, keys)
+    entry, player = _player(result, keys, position, episode, given)
+    if is_audit:
+        stored = _matching(result.tables["examples"], entry["keys"]).iloc[position]
+        label = f"{stored['disturbance']} at {stored['strength']:.3g}"
+        labels = entry["keys"] | {"condition": label, "episode": episode}
     else:
-        given = {"env": env, "policy": policy, "disturbance": disturbance, "params": params}
-        entry, place, played = _play_saved(result, keys, position, episode, given)
-    labels = entry["keys"] | {"condition": settings["conditions"][position], "episode": place[1].start}
-    stored = result.tables.where("episodes", "episode", labels["episode"])
-    stored = stored[np.logical_and.reduce([stored[name] == value for name, value in labels.items()])]
-    again = _compared(settings, labels, stored.iloc[0], *played)
+        labels = entry["keys"] | {
+            "condition": result.settings["conditions"][position],
+            "episode": int(episode),
+        }
+        stored = _matching(result.tables.where("episodes", "episode", labels["episode"]), labels).iloc[0]
+    outcomes, steps = _repeatably(player)
+    again = _compared(result.settings, labels, stored, outcomes, steps)
     if not again.matches:
         warnings.warn(again.verdict, RuntimeWarning, stacklevel=2)
+
+    def undisturbed() -> Player:
+        has_own = result.settings.get("baseline") and not is_audit
+        return _player(result, keys, 0, episode, given)[1] if has_own else player.undisturbed()
+
+    again.filmer = functools.partial(_film, labels["condition"], player, (outcomes, steps), undisturbed)
     return again
+
+
+def _matching(rows: pd.DataFrame, labels: Mapping[str, Any]) -> pd.DataFrame:
+    return rows[
+        np.all([rows[name] == x for name, x in labels.items() if name in rows] or [[True] * len(rows)], 0)
+    ]
+
+
+def _chosen(result: BaseResult, condition: Any, episode: Any, keys: Mapping[str, Any]) -> tuple[int, Any]:
+    """The condition's position and the episode. An invalid episode is the worst."""
+    settings = result.settings
+    labels = settings["conditions"]
+    position = None if condition is None else _position(labels, condition)
+    if position is not None and episode is not None:
+        return position, episode
+    known = {"condition": None if position is None else labels[position], "episode": episode}
+    rows = _matching(
+        result.tables["episodes"], {**keys, **{name: x for name, x in known.items() if x is not None}}
+    )
+    if rows.empty:
+        return position or 0, episode or 0  # Finding its job says what is wrong.
+    measure = settings.get("measure", "return")
+    values = rows[measure if measure in rows else "episode_return"].astype(float)
+    values = (-values if settings.get("worse") == "higher" and measure != "terminated" else values).where(
+        rows["ending"] != "invalid"
+    )
+    worst = rows.iloc[np.argmin(values.to_numpy())]
+    return labels.index(worst["condition"]), int(worst["episode"])
+
+
+def _example(result: BaseResult, name: Any, episode: Any, keys: Mapping[str, Any]) -> tuple[int, int]:
+    if episode is not None:
+        raise InputError(
+            "An audit keeps one episode for each disturbance, so give no episode.", about="episode"
+        )
+    examples = _matching(result.tables["examples"], keys)
+    position = _position(list(examples["disturbance"]), name or 0)
+    return position, int(examples["episode"].iloc[position])
+
+
+def _film(
+    title: str,
+    player: Player,
+    played: tuple[Outcomes, Steps],
+    undisturbed: Callable[[], Player],
+    path: Path,
+    baseline: bool,
+    env: Any,
+) -> Any:
+    from jaxrobust.results import video
+
+    video.check_format(path)
+    episodes = [("baseline", twin := undisturbed(), twin.play())] if baseline else []
+    episodes.append((title, player, played))
+    adapter, params = player.environment(env)
+    seconds = float(adapter.time_step(params) or video.STEP_SECONDS)
+    every = video.steps_between_frames(max(len(steps["step"]) for *_, (_, steps) in episodes), seconds)
+    films = []
+    for name, each, (outcomes, steps) in episodes:
+        shown = [*range(0, len(steps["step"]), every), len(steps["step"])]
+        if adapter.renders:
+            pictures = pictures_of(*each.environment(env), steps, each.play, shown)
+        else:
+            pictures = video.charted(table({}, slice(None), steps), shown)
+        # Two renderers cannot draw at once, so the first film is made beforehand.
+        pictures = list(pictures) if each is not player else pictures
+        films.append(video.Film(name, _ending(outcomes), shown, pictures, steps.get(ACTING, np.zeros(0))))
+    return video.write_video(path, films, every * seconds)
+
+
+def _ending(outcomes: Outcomes) -> str:
+    return Ending(min(outcomes["ending"][0], Ending.INVALID)).name.lower()
 
 
 def _position(labels: list[str], condition: Any) -> int:
@@ -82,9 +166,10 @@ def _position(labels: list[str], condition: Any) -> int:
 
 def _find(
     entries: Sequence[dict[str, Any]], keys: Mapping[str, Any], position: int, episode: Any
-) -> tuple[dict[str, Any], Block]:
+) -> tuple[dict[str, Any], int, int]:
     """The job that ran the episode, and the episode's place in it."""
-    entries = [entry for entry in entries if position in entry["positions"]]
+    if not (entries := [entry for entry in entries if position in entry["positions"]]):
+        raise InputError("A saved audit keeps the episodes of its three weakest points only.")
     for name, value in keys.items():
         if name not in entries[0]["keys"]:
             raise unknown("key column", name, entries[0]["keys"])
@@ -96,79 +181,49 @@ def _find(
         raise InputError(f"Several episodes have that condition and number. Give {' and '.join(open_keys)}.")
     own = entry["positions"].index(position)
     number = whole_number("episode", episode, 0, entry["episodes"] - 1)
-    return entry, (slice(own, own + 1), slice(number, number + 1))
+    return entry, own, number
 
 
-def _play(job: Job, place: Block) -> tuple[Outcomes, Outcomes]:
-    steps, outcomes = job.record(*place)
-    if not job.task.adapter.traces:
+def _repeatably(player: Player) -> tuple[Outcomes, Steps]:
+    outcomes, steps = player.play()
+    if isinstance(player, JobPlayer) and not player.is_traced:
         # An equal return would not show that the steps are the stored episode's.
-        again = job.record(*place).steps
+        again = player.play()[1]
         if not all(np.array_equal(x, again[name], equal_nan=True) for name, x in steps.items()):
             raise InputError(
                 "The environment or the policy has draws or memory that the seed does not set, "
                 "so no episode can run again. Keep steps as they happen, with record=."
             )
-    del steps["condition"], steps["episode"]
-    return {name: values[0] for name, values in outcomes.items()}, steps
+    return outcomes, steps
 
 
-def _play_saved(
-    result: Result, keys: Mapping[str, Any], position: int, episode: Any, given: Mapping[str, Any]
-) -> tuple[dict[str, Any], Block, tuple[Outcomes, Outcomes]]:
+def _player(
+    result: BaseResult, keys: Mapping[str, Any], position: int, episode: Any, given: Mapping[str, Any]
+) -> tuple[dict[str, Any], Player]:
+    settings = result.settings
+    if isinstance(result.origin, origin.Origin):
+        entry, *place = _find(result.origin.entries, keys, position, episode)
+        return entry, JobPlayer(settings, entry["job"], *place)
     try:
         with result.origin.open() as file, np.load(file) as archive:
-            entry, place = _find(origin.saved_entries(archive), keys, position, episode)
+            entry, *place = _find(origin.saved_entries(archive), keys, position, episode)
             rows, program = origin.saved_rows(archive, entry), origin.saved_program(archive, entry)
     except InputError:
         raise
     except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
         raise InputError(f"The result's file for replays is damaged: {error}") from None
-    partitionable = result.settings["prng"]["jax_threefry_partitionable"] == "True"
-    with jax.enable_x64(result.settings["x64"]), jax.threefry_partitionable(partitionable):
-        if program is None or given["env"] is not None:
-            return entry, place, _play(_rebuilt(result.settings, entry, rows, **given), place)
-        if any(value is not None for value in given.values()):
-            raise InputError("The result holds its own programs. To replay with your code, give env= too.")
-        row = [x[min(place[0].start, len(x) - 1), min(place[1].start, x.shape[1] - 1)] for x in rows.values()]
-        outcomes, steps = program.play(row)
-    return (
-        entry,
-        place,
-        (outcomes, {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}),
-    )
-
-
-def _rebuilt(
-    settings: Mapping[str, Any],
-    entry: Mapping[str, Any],
-    rows: Mapping[str, np.ndarray],
-    env: Any,
-    policy: Any,
-    disturbance: Any,
-    params: Any,
-) -> Job:
-    """The job made again from the user's code, with the rows that were saved."""
-    if env is None or policy is None or (disturbance is None and settings["conditions"] != ["baseline"]):
+    code = {name for name, value in given.items() if value is not None}
+    if program is not None and code <= ({"env"} if program.calls else set()):
+        return entry, SavedPlayer(settings, program, given["env"], rows, *place)
+    if program is not None and "env" not in code:
+        raise InputError("The result holds its own programs. To replay with your code, give env= too.")
+    if "examples" in result.tables:
         raise InputError(
-            "This replay needs your code, which a saved result cannot hold. "
-            "Give env=, policy=, and any disturbance= and params=, as the study got them."
+            "A saved audit replays only its own programs, and none that ran Python code. Run it again."
         )
-    key = seed_key(settings["seed"])
-    setup, cases = Setup.of(env, params, key, settings["horizon"]), Cases(rows["episode"][0])
-    if "scenario" in settings:
-        binding = Binding(settings["scenario"], setup.adapter, setup.params, settings.get("mapping"))
-        cases = binding.draw(cases, key, settings.get("sampling", "random"))
-    start = {name.removeprefix("start."): x[0] for name, x in rows.items() if name.startswith("start.")}
-    cases = dataclasses.replace(cases, start=start)
-    plan = Plan([Variant(setup, cases)], policy, disturbance, settings["baseline"])
-    jobs = [job for positions, job in plan.groups[0].jobs if positions == entry["positions"]]
-    if plan.labels != settings["conditions"] or not jobs or list(named_fields(jobs[0].rows)) != list(rows):
-        raise InputError(f"disturbance= must give the study's conditions: {settings['conditions']!s:.200}.")
-    [job] = jobs
-    job.rows = jax.tree.unflatten(jax.tree.structure(job.rows), rows.values())
-    job.adopt(entry["job"]["layout"])
-    return job
+    partitionable = settings["prng"]["jax_threefry_partitionable"] == "True"
+    with jax.enable_x64(settings["x64"]), jax.threefry_partitionable(partitionable):
+        return entry, JobPlayer(settings, rebuilt(settings, entry, rows, **given), *place)
 
 
 def _compared(
@@ -190,9 +245,12 @@ def _compared(
         "stored_return": [stored["episode_return"]],
         "length": length,
         "stored_length": [stored["length"]],
-        "ending": [Ending(min(outcomes["ending"][0], Ending.INVALID)).name.lower()],
+        "ending": [_ending(outcomes)],
         "matches": [bool(same and told)],
     }
-    tables = {"summary": table(labels, slice(None), figures), "trajectory": table({}, slice(None), steps)}
+    tables = {
+        "summary": table(labels, slice(None), figures),
+        "trajectory": table({}, slice(None), {name: x for name, x in steps.items() if name != ACTING}),
+    }
     described = {name: settings.get(name) for name in _DESCRIBING}
     return Replay(described | {"keys": list(labels)}, tables)

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import stats
 
 from jaxrobust.core.aliases import Env
+from jaxrobust.core.courses import COURSE, are_alike
 from jaxrobust.core.errors import InputError, whole_number
 from jaxrobust.engine.cases import Cases
 from jaxrobust.results import statistics
@@ -24,7 +25,8 @@ from jaxrobust.studies.machinery.search import Search
 from jaxrobust.studies.machinery.trials import Trials
 
 NOISE = "(the episode's own noise)"
-_COLUMNS = ("input", *(index + end for index in ("first_order", "total") for end in ("", "_low", "_high")))
+_INDICES = [index + end for index in ("first_order", "total") for end in ("", "_low", "_high")]
+_COLUMNS = ("input", *_INDICES, "no_effect")
 _REPLICATES = 16  # Independent quasi-random samples, whose spread gives the intervals.
 _LEAST_POINTS, _MOST_EPISODES = 8, 10**8
 _UNSEEN = -math.log((1 - statistics.CONFIDENCE) / 2)  # The most events to expect where none was seen.
@@ -66,17 +68,19 @@ def _find(cube: Cube, objective: Objective, episodes: int, trials: Trials) -> Se
     cube, names = copy.copy(cube), cube.names + [NOISE] * trials.noisy
     points = 1 << int(math.log2(episodes // (_REPLICATES * (len(names) + 2))))
     generator = np.random.default_rng(trials.given.seed)
-    rounds = [
-        objective.values(trials.run(_replicate(cube, len(names), points, generator))).reshape(-1, points)
-        for _ in range(_REPLICATES)
-    ]
+    rounds, is_idle = [], np.ones(len(names), bool)
+    for _ in range(_REPLICATES):
+        outcomes = trials.run(_replicate(cube, len(names), points, generator))
+        rounds.append(objective.values(outcomes).reshape(-1, points))
+        courses = outcomes[COURSE].reshape(-1, points)
+        is_idle &= (are_alike(courses[2:], courses[0]) & (rounds[-1][2:] == rounds[-1][0])).all(1)
     values = np.stack(rounds, 1).astype(float)
     if (invalid := np.isnan(values)).all():
         raise InputError("Every episode is invalid, so there is no variance to explain.")
     values[invalid] = objective.sign * np.nanmin(objective.sign * values)
     indices, allowance = _indices(values)
     inputs = list(unclashed(dict.fromkeys(names), "scenario", trials.measured))
-    summary = pd.DataFrame({"input": inputs, **flatten(indices)})
+    summary = pd.DataFrame({"input": inputs, **flatten(indices), "no_effect": is_idle})
     verdict = _verdict(objective.name, values, allowance)
     if invalid.any():
         verdict += f" {invalid.sum():,} invalid episodes count as the worst valid one."

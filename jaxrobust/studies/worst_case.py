@@ -12,12 +12,13 @@ from scipy import optimize
 from scipy.stats import qmc
 
 from jaxrobust.core.aliases import Env
+from jaxrobust.core.courses import COURSE, are_alike
 from jaxrobust.core.errors import whole_number
 from jaxrobust.core.outcomes import reader_of
 from jaxrobust.results.searches import WorstCase
 from jaxrobust.results.tables import table, unclashed
 from jaxrobust.studies.machinery.contract import Common, Given, Study, study
-from jaxrobust.studies.machinery.cube import Cube
+from jaxrobust.studies.machinery.cube import IDLE, Cube
 from jaxrobust.studies.machinery.objective import Objective
 from jaxrobust.studies.machinery.search import Search
 from jaxrobust.studies.machinery.table_study import TableStudy
@@ -87,7 +88,7 @@ def _find(
     settings |= {"episodes_run": trials.spent, "tied": search.tied}
     result = TableStudy(WorstCase, trials.given, trials.last, settings, record).result([reader_of(outcomes)])
     result.tables["candidates"] = search.candidates(result.settings["drawn"])
-    verdict = _verdict(objective, result.candidates["search_mean"], search.tied)
+    verdict = f"{IDLE} " * search.is_idle + _verdict(objective, result.candidates["search_mean"], search.tied)
     result.settings["intervals"] = f"{verdict} {result.settings['intervals']}"
     return result
 
@@ -115,6 +116,7 @@ class _Contest:
         self._cube, self._trials, self._objective = cube, trials, objective
         self._size, self.rows = size, size * repeats
         self.tied = True  # Whether no round has yet told any two candidates apart.
+        self.is_idle = True  # Whether they have even taken the same steps.
         self._tried: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # Points, rounds and means.
         self._leaders: list[np.ndarray] = []  # Each round's worst candidate.
         self._tails, self._dimensions = _TAIL * cube.scenario.open_ends, len(cube.names)
@@ -192,6 +194,8 @@ class _Contest:
         values = values[: self.rows - self.rows % len(points)].reshape(-1, len(points)).T
         scores = self._scores(values)
         self.tied &= not np.ptp(scores)
+        courses = outcomes[COURSE][0, : values.size].reshape(-1, len(points))
+        self.is_idle &= self.tied and bool(are_alike(courses, courses[:, :1]).all())
         self._trend.add(points, scores, values.shape[1])
         return values
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 import gymnasium
@@ -30,7 +30,6 @@ class Condition:
     disturber: str
     fields: Fields
     label: str
-    make_env: Callable[..., gymnasium.Env]  # With the wrapper around it, if the disturber is one.
     plan: Plan  # Of one policy.
     index: int  # Among the plan's conditions.
 
@@ -84,7 +83,7 @@ def _disturbed(
     made = [None if fields is None else disturber.make(fields) for fields in configured]
     plan = _plan(subject, subject.adapter, subject.params, made, options)
     for index, fields in enumerate(configured):
-        yield Condition(*_names(disturber, fields, made[index]), subject.gymnasium_env, plan, index)
+        yield Condition(*_names(disturber, fields, made[index]), plan, index)
 
 
 def _wrapped(
@@ -92,8 +91,8 @@ def _wrapped(
 ) -> Iterator[Condition]:
     """The baseline runs on the host too, so that it has the same starts."""
 
-    def make_env(fields: Fields | None, **offered: Any) -> gymnasium.Env:
-        env = subject.gymnasium_env(**offered)
+    def make_env(fields: Fields | None) -> gymnasium.Env:
+        env = subject.gymnasium_env()
         return env if fields is None else disturber.make(fields, env)
 
     for fields in configured:
@@ -101,7 +100,7 @@ def _wrapped(
         plan = _plan(subject, maker, None, None, options)
         with maker() as env:
             names = _names(disturber, fields, env)
-        yield Condition(*names, maker, plan, 0)
+        yield Condition(*names, plan, 0)
 
 
 def _plan(subject: Subject, env: Env, params: Params, disturbances: Any, options: Options) -> Plan:

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-from typing import Any
 
 import gymnasium
 
@@ -41,15 +40,15 @@ class Subject:
     def env_name(self) -> str:
         return self.adapter.name.removeprefix(PREFIX)
 
-    def gymnasium_env(self, **offered: Any) -> gymnasium.Env:
+    def gymnasium_env(self) -> gymnasium.Env:
         """A new one: Gymnasium's own if there is one, as that is what users' wrappers reach into."""
         name, items = self._entry.call("An environment")
         arguments = {key: item.data for key, item in items.items()}
         if (env_id := name.removeprefix(PREFIX)) in gymnasium.registry and name not in BUILT_IN:
-            env = gymnasium.make(env_id, **arguments | offered)
+            env = gymnasium.make(env_id, **arguments)
         elif not self.adapter.traces:
             own = load_object(name, self._entry.folder)
-            env = call(own, arguments, **offered) if callable(own) else copy.deepcopy(own)
+            env = call(own, arguments) if callable(own) else copy.deepcopy(own)
         else:
             env = copy.deepcopy(self._gymnasium_form)
         # Set before a wrapper sees them, since it may change the same ones.

@@ -20,8 +20,9 @@ class RobotAdapter(GymnaxAdapter):
     def __init__(self, robot: Any, for_tables: bool = True) -> None:
         stepped = robot.for_cpu_tables() if for_tables and devices()[0].platform == "cpu" else robot
         super().__init__(stepped)
-        self.env, self.calls_out = robot, not stepped.simulator.in_jax
-        self.arguments = robot.arguments | {"physics": robot.physics}  # type: ignore[misc]
+        self.env, simulator = robot, stepped.simulator
+        self.kernels = () if simulator.in_jax else (simulator, simulator.without_a_step())
+        self.arguments = robot.arguments  # type: ignore[misc]
 
     def for_callers(self, user: str) -> PureAdapter:
         return RobotAdapter(self.env, for_tables=False)

@@ -30,7 +30,9 @@ def possible_contacts(model: mujoco.MjModel) -> dict[str, np.ndarray]:
     data = mujoco.MjData(probe)
     mujoco.mj_kinematics(probe, data)
     found = []
-    for geom in range(max(model.ngeom, 1)):  # One at a time, as all pairs might not fit in the model's memory.
+    for geom in range(
+        max(model.ngeom, 1)
+    ):  # One at a time, as all pairs might not fit in the model's memory.
         probe.geom_gap[:] = _EVERYWHERE * (np.arange(model.ngeom) == geom)
         mujoco.mj_collision(probe, data)
         own = np.flatnonzero(data.contact.geom.reshape(-1, 2).min(1) == geom)

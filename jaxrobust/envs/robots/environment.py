@@ -52,7 +52,10 @@ class Robot(environment.Environment[RobotState, Physics]):
         inner: Any = env.unwrapped
         self.task, self.physics, self.model = task, physics, Model(inner.model, inner.fullpath)
         self._name = inner.spec.id if inner.spec else f"{type(task).__name__}-v{task.version}"
-        self.arguments = dict(inner.spec.kwargs) if inner.spec else {}
+        self.digest = self.model.digest  # By which a saved policy knows that an id gives this very model.
+        self.arguments = dict(inner.spec.kwargs if inner.spec else {}) | (
+            {"physics": physics} if physics != "auto" else {}
+        )
         self._job = self.model, int(inner.frame_skip), task.reads
         self._spaces = [
             spaces.Box(x.low, x.high, x.shape, float) for x in (env.observation_space, env.action_space)
@@ -121,7 +124,7 @@ class Robot(environment.Environment[RobotState, Physics]):
 
     def _derived(self, simulated: Array, params: Physics, idle: Array) -> dict[str, Array]:
         """Without a step."""
-        still = dataclasses.replace(self.simulator, substeps=0)
+        still = self.simulator.without_a_step()
         return still(simulated, jnp.zeros(self.model.mj.nu), idle, params)[1] if self.task.reads else {}
 
     def _fields(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import mujoco
@@ -42,6 +42,9 @@ class Simulator(Kernel):
         arrays = [jax.numpy.asarray(getattr(physics, name), state.dtype) for name in self.model.arrays]
         state, *derived = self.on_one_lane(state, control.astype(state.dtype), idle, *arrays)
         return state, dict(zip(self.reads, derived, strict=True))
+
+    def without_a_step(self) -> Self:
+        return dataclasses.replace(self, substeps=0)
 
     @functools.cached_property
     def places(self) -> dict[str, slice]:

@@ -70,7 +70,8 @@ class Criterion:
         """From values [conditions, episodes], their mean, and its `slack`: how far it is from broken."""
         mean = statistics.rate(values) if values.dtype == bool else statistics.mean(values)
         # Pairing carries the error of an estimated threshold into the interval.
-        gap = statistics.mean(values - self.thresholds) if self.reason else np.subtract(mean, self.threshold)
+        paired = self.reason and statistics.mean(values - self.thresholds[: values.shape[-1]])
+        gap = paired or np.subtract(mean, self.threshold)
         value, *ends = self.objective.sign * np.array(gap)
         invalid = np.isnan(values).sum(-1)
         slack = np.where(invalid, -np.inf, [value, *np.sort(ends, 0)])

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrobust.core.courses import COURSE, are_alike
 from jaxrobust.core.errors import InputError
 from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.engine.binding import Binding
@@ -14,7 +15,9 @@ from jaxrobust.engine.cases import Cases
 from jaxrobust.engine.setup import Setup
 from jaxrobust.studies.machinery.groups import Variant
 from jaxrobust.studies.machinery.plan import Plan
+from jaxrobust.studies.machinery.trials import Trials
 
+IDLE = "The scenario has no effect: episodes take the same steps whatever it draws."
 _FIRST_NUMBER = 2**31  # Lower episode numbers are `evaluate`'s, and stay fresh for checking what was found.
 
 
@@ -50,6 +53,13 @@ class Cube:
         # Buffers are sized by the greatest values, and a narrowing search must not compile smaller ones.
         self._greatest = jax.tree.map(np.maximum, self._greatest or cases.greatest, cases.greatest)
         return dataclasses.replace(cases, greatest=jax.tree.map(np.asarray, self._greatest))
+
+    def has_effect(self, trials: Trials, rows: int) -> bool:
+        """Whether any of a round's episodes takes another course at another point."""
+        numbers = np.resize(self.fresh(rows // 2).repeat(2), rows)
+        points = np.random.default_rng(0).uniform(0.001, 0.999, (rows, len(self.names)))
+        courses = trials.run(self.cases(points, numbers))[COURSE][0]
+        return not are_alike(courses[: rows - 1 : 2], courses[1::2]).all()
 
     def settings(self) -> dict[str, Any]:
         scenario = self.scenario

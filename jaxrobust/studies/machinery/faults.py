@@ -1,6 +1,7 @@
 """The faults that an audit tries, each scaled to what undisturbed episodes show."""
 
 import dataclasses
+import fnmatch
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxrobust import disturbances as kinds
-from jaxrobust.core.fields import named_fields, with_fields
+from jaxrobust.core.fields import Overlapping, named_fields, with_fields
 from jaxrobust.core.spaces import is_float
 from jaxrobust.disturbances.protocol import Disturbance, kind_named
 from jaxrobust.engine.setup import Setup
@@ -25,6 +26,7 @@ _SIGNS = {"up": 1, "down": -1}
 _SCALINGS = {"up": (1, _INCREASES, "above nominal"), "down": (-1, _DECREASES, "below nominal")}
 ATTACK, RULE = "upper bound", "rule of the task"  # Notes on what a breaking point means.
 _NO_LIMIT = 1e30
+_SHOVE_SECONDS = 0.1
 _LARGEST_PARAMETER = 256  # Values. Every lane would hold its own copy.
 
 
@@ -38,6 +40,17 @@ class Fault:
     way: str = ""  # For a fault that is tried in several ways, such as up and down.
     step_size: float | None = None  # For whole strengths, the share that 1 ranks as. Others are shares.
     note: str = ""
+
+    def matches(self, pattern: str) -> bool:
+        return any(
+            fnmatch.fnmatchcase(each.lower(), pattern.lower()) for each in (self.name, self.label, self.group)
+        )
+
+    @property
+    def group(self) -> str:
+        """What it acts on."""
+        hook = self.make(0).hooks()[0]
+        return "physics" if hook == "parameters" else hook
 
     @property
     def label(self) -> str:
@@ -72,11 +85,15 @@ class Catalogue:
         self._adapter, self._accepts = setup.adapter, accepts
         self._params = params = setup.params
         self._acts = functools.partial(setup.adapter.acts, params, call=setup.call)
-        reasons = {name: _why_fixed(value) for name, value in named_fields(params).items()}
+        self._audited = audited = setup.adapter.simulation and setup.adapter.simulation.audited
+        fields = named_fields(params)
+        fields = {name: fields[name] for name in audited.parameters} if audited else fields
+        reasons = {name: _why_fixed(value) for name, value in fields.items()}
         self.fixed = {name: reason for name, reason in reasons.items() if reason}
-        self._nominal = {n: np.asarray(x) for n, x in named_fields(params).items() if n not in self.fixed}
-        self._length = float(np.median(np.bincount(steps["episode"])))
+        self._nominal = {n: np.asarray(x) for n, x in fields.items() if n not in self.fixed}
+        self.length = float(np.median(np.bincount(steps["episode"])))
         state = {name.removeprefix("state."): x for name, x in steps.items() if name.startswith("state.")}
+        state = {name: x for name, x in state.items() if not audited or name in audited.state}
         moving = [
             name for name, x in state.items() if (x != x[0]).any() and accepts(kinds.StatePush({name: 1}))
         ]
@@ -94,6 +111,7 @@ class Catalogue:
         yield from self._delays_and_rewards()
         yield from self._pushes()
         yield from self._parameters()
+        yield from self._forces()
         yield from self._varying()
 
     def scales(self) -> pd.DataFrame:
@@ -119,7 +137,7 @@ class Catalogue:
         for way, sign in _SIGNS.items():
             yield fault("Bias", times(sign * signal.scale), _MULTIPLES, unit, way)
             yield fault(
-                "Drift", times(sign * signal.scale / self._length), _MULTIPLES, f"{unit} per episode", way
+                "Drift", times(sign * signal.scale / self.length), _MULTIPLES, f"{unit} per episode", way
             )
         for way, (sign, strengths, words) in _SCALINGS.items():
             yield fault("Gain", functools.partial(_factor, sign), strengths, words, way)
@@ -127,7 +145,7 @@ class Catalogue:
         limit = lambda s: (1 - s) * reach + (0 if s else _NO_LIMIT)  # noqa: E731
         yield fault("Saturation", limit, _SHARES, f"of the {name}'s range cut off", center=center)
         if name == "action":
-            time = (self._length // 2) * float(self._adapter.time_step(self._params) or 1)
+            time = (self.length // 2) * float(self._adapter.time_step(self._params) or 1)
             for way, sign in _SIGNS.items():
                 yield fault(
                     "Impulse", times(sign * signal.scale), _MULTIPLES, f"{unit}, once", way, time=time
@@ -158,7 +176,7 @@ class Catalogue:
             return {name: factor * scale for name, scale in self._state_scales.items()}
 
         def push(sign: int, s: float) -> Disturbance:
-            return kinds.StatePush(scaled(sign * s), start=self._length // 2, stop=self._length // 2 + 1)
+            return kinds.StatePush(scaled(sign * s), start=self.length // 2, stop=self.length // 2 + 1)
 
         unit = "of the state's spread"
         yield Fault(
@@ -175,10 +193,37 @@ class Catalogue:
             note = RULE if name in self._rules else ""
             yield from (dataclasses.replace(fault, note=note) for fault in faults if fault.strengths.any())
 
+    def _forces(self) -> Iterator[Fault]:
+        """On a robot: steady ones, and shoves in the middle of an episode."""
+        steps = max(round(_SHOVE_SECONDS / float(self._adapter.time_step(self._params) or 1)), 1)
+        shove = {"start": self.length // 2, "stop": self.length // 2 + steps}
+
+        def push(name: str, force: float, window: dict[str, Any], s: float) -> Disturbance:
+            return kinds.ParameterChange({name: s * force}, **window)
+
+        for name, weight in self._audited.forces.items() if self._audited else ():
+            for way, sign in _SIGNS.items():
+                steady, brief = (
+                    functools.partial(push, name, sign * weight, window) for window in ({}, shove)
+                )
+                yield Fault(name, "forces", steady, _MULTIPLES[:-2], "of the robot's weight", way)
+                yield Fault(
+                    f"{name} shove",
+                    "shoves",
+                    brief,
+                    _MULTIPLES,
+                    f"of the robot's weight, for {steps} steps",
+                    way,
+                )
+
     def _varying(self) -> Iterator[Fault]:
         """Faults that move all parameters but the rules together over an episode."""
         free = [n for n, x in self._nominal.items() if x.any() and n not in self._derived | self._rules]
-        names = [name for name in free if self._accepts(kinds.ParameterDrift({name: 1}))]
+        names = (
+            self._audited.varying
+            if self._audited
+            else [n for n in free if self._accepts(kinds.ParameterDrift({n: 1}))]
+        )
 
         def fault(kind: type[Disturbance], factor: float, *rest: Any, **fixed: Any) -> Fault:
             def make(s: float) -> Disturbance:
@@ -186,16 +231,16 @@ class Catalogue:
 
             return Fault(kind.__name__, "varying", make, *rest)
 
-        unit = "of every parameter"
+        unit = f"of {', '.join(names)}" if self._audited else "of every parameter"
         for way, (sign, strengths, _) in _SCALINGS.items():
-            yield fault(kinds.ParameterDrift, sign / self._length, strengths, f"{unit} per episode", way)
-        yield fault(kinds.ParameterCycle, 1, _DECREASES, unit, period=max(self._length / 4, 4))
-        yield fault(kinds.ParameterWalk, self._length**-0.5, _DECREASES, f"{unit} per episode")
+            yield fault(kinds.ParameterDrift, sign / self.length, strengths, f"{unit} per episode", way)
+        yield fault(kinds.ParameterCycle, 1, _DECREASES, unit, period=max(self.length / 4, 4))
+        yield fault(kinds.ParameterWalk, self.length**-0.5, _DECREASES, f"{unit} per episode")
 
     @functools.cached_property
     def _derived(self) -> set[str]:
-        """The parameters that change when another does."""
-        nominal, derived = self._nominal, set()
+        """The parameters that change when another does. Those that merely overlap undo nothing."""
+        nominal, derived = {} if isinstance(self._params, Overlapping) else self._nominal, set()
         for name in filter(str.isidentifier, nominal):
             after = named_fields(with_fields(self._params, {name: 2 * nominal[name] + 1}, "parameter"))
             derived |= {n for n in nominal if n != name and not np.allclose(after[n], nominal[n], atol=0)}
@@ -204,7 +249,7 @@ class Catalogue:
     @functools.cached_property
     def _rules(self) -> set[str]:
         """The parameters that decide when an episode ends, but change nothing that happens until then."""
-        return {name for name in self._nominal if self._acts(name) is Acts.ON_ENDING}
+        return {name for name in self._nominal if not self._audited and self._acts(name) is Acts.ON_ENDING}
 
 
 def _interruptions(signal: str) -> Iterator[Fault]:

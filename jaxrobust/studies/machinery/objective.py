@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrobust.core.courses import COURSE
 from jaxrobust.core.endings import Ending
 from jaxrobust.core.errors import InputError, invalid, unknown
 from jaxrobust.core.outcomes import Outcomes
@@ -43,7 +44,9 @@ class Objective:
     def values(self, outcomes: Outcomes) -> np.ndarray:
         """Flags or floats. An invalid episode has the worse flag, or NaN."""
         is_invalid = outcomes["ending"] >= Ending.INVALID
-        columns = {name.removeprefix("episode_"): x for name, x in outcomes.items() if x.ndim == 2}
+        columns = {
+            name.removeprefix("episode_"): x for name, x in outcomes.items() if x.ndim == 2 and name != COURSE
+        }
         columns["terminated"] = columns.pop("ending") == Ending.TERMINATED
         if self.name == "success" and self.name not in columns:
             raise InputError("This environment does not define success. Give success=.")

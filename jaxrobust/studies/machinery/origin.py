@@ -46,13 +46,13 @@ class Origin:
         """Arrays are named by their contents, so that those which jobs share are stored once."""
         arrays: dict[str, np.ndarray] = {}
         index, room = [], MOST_PROGRAM_BYTES
-        for entry in self.entries:
+        for entry in [entry for entry in self.entries if entry.get("is_saved", True)]:
             job, program = entry["job"], None
             if exported := Exported.of(job):
                 fresh: dict[str, np.ndarray] = {}
-                names = [[_keep(fresh, array) for array in part] for part in exported[:-1]]
+                names = [[_keep(fresh, array) for array in part] for part in exported[:3]]
                 if (size := sum(x.nbytes for name, x in fresh.items() if name not in arrays)) <= room:
-                    program, arrays, room = [*names, exported.fields], arrays | fresh, room - size
+                    program, arrays, room = [*names, *exported[3:]], arrays | fresh, room - size
             rows = {name: _keep(arrays, leaf) if leaf is not None else None for name, leaf in _rows(job)}
             index.append({**entry, "job": {"rows": rows, "layout": job.layout, "program": program}})
         arrays[_INDEX] = np.frombuffer(json.dumps(index).encode(), np.uint8)
@@ -77,9 +77,8 @@ def saved_rows(archive: Mapping[str, np.ndarray], entry: Mapping[str, Any]) -> d
 def saved_program(archive: Mapping[str, np.ndarray], entry: Mapping[str, Any]) -> Exported | None:
     if entry["job"]["program"] is None:
         return None
-    programs, operands, constants, fields = entry["job"]["program"]
-    programs, operands, constants = ([archive[n] for n in part] for part in (programs, operands, constants))
-    return Exported(programs, operands, constants, fields)
+    stored = entry["job"]["program"]
+    return Exported(*([archive[name] for name in part] for part in stored[:3]), *stored[3:])
 
 
 def _rows(job: Job) -> Iterator[tuple[str, np.ndarray | None]]:

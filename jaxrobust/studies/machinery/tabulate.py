@@ -8,17 +8,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxrobust.core.courses import COURSE
 from jaxrobust.core.endings import INVALID_CAUSES, Ending
 from jaxrobust.core.outcomes import Outcomes, Reader
 from jaxrobust.disturbances.protocol import Chain
+from jaxrobust.engine.episode import ACTING
 from jaxrobust.results.stored import TableInPieces
-from jaxrobust.results.summary import across_seeds, pieces, summarize
+from jaxrobust.results.summary import across_seeds, pieces, summarize, without_differences
 from jaxrobust.results.tables import Columns, episode_columns, joined, labelled, unclashed
+from jaxrobust.studies.machinery.effects import without_effect
 from jaxrobust.studies.machinery.groups import Group
 from jaxrobust.studies.machinery.labels import condition_values
 from jaxrobust.studies.machinery.plan import Plan
 
-_RESERVED = ("condition", "episode", "episodes", "invalid", "difference", "policy", "train_seed")
+_ROUNDING = 1e-4
+_RESERVED = ("condition", "episode", "episodes", "invalid", "difference", "no_effect", "policy", "train_seed")
 
 
 def tabulate(
@@ -28,7 +32,7 @@ def tabulate(
     parts, labels = [], pd.Categorical(plan.labels, plan.labels)
     for group, read in zip(plan.groups, readers, strict=True):
         parts.append(_GroupTables(group, read, labels, plan.baseline, record))
-    _warn_of_invalid(np.sum([part.invalid_causes() for part in parts], axis=0), plan.size)
+    _warn_of_invalid(np.sum([part.invalid_causes() for part in parts], axis=0), plan)
     tables: dict[str, Any] = {"summary": joined([part.summary for part in parts])}
     if in_pieces:
         template = joined([part.episodes(slice(0, 1), slice(0, 1)) for part in parts])
@@ -42,6 +46,8 @@ def tabulate(
     if "train_seed" in group.keys:
         tables["by_seed"] = tables["summary"]
         tables["summary"] = across_seeds(tables["by_seed"], keys, list(last.values))
+    if "no_effect" in tables["summary"]:
+        tables["summary"]["no_effect"] = tables["summary"]["no_effect"] == 1  # For every training seed.
     settings = plan.describe() | {
         "keys": keys,
         "swept": _swept(plan.conditions, last.values),
@@ -62,6 +68,7 @@ class _GroupTables:
                 slice(0, len(conditions)), slice(0, min(record, group.cases.count))
             )
             read = _with_recorded(read, recorded)
+        followed, read = read, _without_courses(read)
         cases, outcomes = group.cases, list(read(slice(0, 1), slice(0, 1)))
         self._read, self.shape = read, (len(conditions), cases.count)
         columns = unclashed(cases.columns, "scenario" if cases.drawn else "start", [*outcomes, *_RESERVED])
@@ -70,11 +77,15 @@ class _GroupTables:
         self._labels = {**group.keys, "condition": conditions, **self.values}
         self.exact = group.exact()
         figures = summarize(read, cases.count, cases.design, self.exact, baseline)
+        if baseline and COURSE in group.jobs[0][1].columns:
+            figures |= without_differences(
+                figures, without_effect(group, followed, _clearly_differs(figures))
+            )
         self.summary = labelled(self._labels, slice(None), figures)
         self.episodes = functools.partial(episode_columns, self._labels, columns, read)
 
     def trajectories(self) -> Columns:
-        steps = dict(self._steps)
+        steps = {name: values for name, values in self._steps.items() if name != ACTING}
         condition = steps.pop("condition")
         return labelled(self._labels, condition, {"episode": steps.pop("episode")} | steps)
 
@@ -84,6 +95,16 @@ class _GroupTables:
             endings = self._read(*piece)["ending"]
             counts += np.bincount(endings[endings >= Ending.INVALID] - Ending.INVALID, minlength=len(counts))
         return counts
+
+
+def _without_courses(read: Reader) -> Reader:
+    return lambda *block: {name: values for name, values in read(*block).items() if name != COURSE}
+
+
+def _clearly_differs(figures: Mapping[str, np.ndarray]) -> np.ndarray:
+    """By more than rounding could cause, even where chaos has magnified it."""
+    width = np.nan_to_num(figures["difference_high"] - figures["difference_low"])
+    return abs(figures["difference"]) > width + _ROUNDING * abs(figures["mean_return"][0])
 
 
 def _with_recorded(read: Reader, recorded: Outcomes) -> Reader:
@@ -120,8 +141,10 @@ def _about_intervals(exact: np.ndarray, summary: pd.DataFrame) -> str:
     return "Nothing is random, so the figures are exact." if exact.all() else "95% intervals."
 
 
-def _warn_of_invalid(counts: np.ndarray, total: int) -> None:
-    faults = {"action": "an action was not finite, or not one of the discrete choices"}
+def _warn_of_invalid(counts: np.ndarray, plan: Plan) -> None:
+    faults, total = {"action": "an action was not finite, or not one of the discrete choices"}, plan.size
+    if plan.groups[0].setup.adapter.simulation:
+        faults["observation"] = "the simulation diverged, or the observation was not finite"
     causes = [
         f"in {count:,}, {faults.get(cause, f'the {cause} was not finite')}"
         for cause, count in zip(INVALID_CAUSES, counts, strict=True)

@@ -94,7 +94,9 @@ def inverse_weights(linkage: Linkage, masses: Masses) -> tuple[list[Array], list
 def joint_torques(linkage: Linkage, given: Given, progress: Progress) -> list[Array]:
     """Of the motors, dampers and springs."""
     return [
-        given.torque[j] - given.damping[j] * progress.qvel[j] - given.stiffness[j] * total(progress.qpos[j], -rest)
+        given.torque[j]
+        - given.damping[j] * progress.qvel[j]
+        - given.stiffness[j] * total(progress.qpos[j], -rest)
         for j, rest in enumerate(linkage.spring_pose)
     ]
 
@@ -121,7 +123,11 @@ def proceed(linkage: Linkage, wanted: int, progress: Progress, found: Attempt) -
         jnp.where(is_running, old + share * (new - old), old)
         for old, new in zip(guess, solution, strict=True)
     ]
-    stage = _runge_kutta(linkage, progress, solution) if linkage.is_rk4 else _euler(linkage, progress, found.damped)
+    stage = (
+        _runge_kutta(linkage, progress, solution)
+        if linkage.is_rk4
+        else _euler(linkage, progress, found.damped)
+    )
     qpos, qvel, *runge_kutta = (
         _choose(moves, new, old)
         for new, old in zip(stage, [qpos, progress.qvel, *progress.runge_kutta], strict=True)
@@ -216,7 +222,9 @@ def _free_forces(linkage: Linkage, given: Given, frame: _Frame, velocities: Sequ
     return forces
 
 
-def _newton_step(linkage: Linkage, given: Given, frame: _Frame, progress: Progress, torques: list[Array]) -> tuple[list[Array], Array, Array]:
+def _newton_step(
+    linkage: Linkage, given: Given, frame: _Frame, progress: Progress, torques: list[Array]
+) -> tuple[list[Array], Array, Array]:
     qpos, qvel, guess = progress.qpos, progress.qvel, progress.guess
     velocities, guessed = frame.motions(qvel), frame.motions(guess)
     inertias, forces = list(map(dict, frame.inertias)), _free_forces(linkage, given, frame, velocities)

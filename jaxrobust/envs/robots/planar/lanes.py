@@ -105,18 +105,34 @@ class Lanes:
     def _advance(self, elementwise: Callable[..., Tree], rows: jax.Array) -> jax.Array:
         table = lax.optimization_barrier(rows.T)
         inputs = self._unpacked(table)
-        pair_masses, limit_masses = elementwise(self._firmness, inputs.masses, inputs.friction, inputs.derives)
+        pair_masses, limit_masses = elementwise(
+            self._firmness, inputs.masses, inputs.friction, inputs.derives
+        )
         first, structure = jax.tree.flatten(
             Progress.at(self._linkage, inputs.qpos, inputs.qvel, inputs.guess)
         )
 
         # One array is carried, as XLA would copy each of many. Each of the three parts is short enough for one loop.
         def following(carry: jax.Array) -> jax.Array:
-            own, progress = self._unpacked(table), structure.unflatten(carry)  # Inside, where it needs no copies.
-            given = Given(own.masses, own.loads, own.torque, own.damping, own.stiffness, own.friction, pair_masses, limit_masses)
+            own, progress = (
+                self._unpacked(table),
+                structure.unflatten(carry),
+            )  # Inside, where it needs no copies.
+            given = Given(
+                own.masses,
+                own.loads,
+                own.torque,
+                own.damping,
+                own.stiffness,
+                own.friction,
+                pair_masses,
+                limit_masses,
+            )
             torques = elementwise(functools.partial(dynamics.joint_torques, self._linkage), given, progress)
             found = elementwise(functools.partial(dynamics.attempt, self._linkage), given, progress, torques)
-            after = elementwise(functools.partial(dynamics.proceed, self._linkage, self._wanted), progress, found)
+            after = elementwise(
+                functools.partial(dynamics.proceed, self._linkage, self._wanted), progress, found
+            )
             return jnp.stack(jax.tree.leaves(after))
 
         last = lax.while_loop(

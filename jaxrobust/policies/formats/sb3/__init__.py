@@ -1,6 +1,7 @@
 """Stable-Baselines3 checkpoints as JAX policies, read without PyTorch and without running their code."""
 
 import dataclasses
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,18 @@ from jaxrobust.core.aliases import Params
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.paths import as_path, reading
 from jaxrobust.envs.protocol import Adapter
+from jaxrobust.envs.retired import is_registered, successor_of
 from jaxrobust.policies.formats.protocol import Format, Request, SavedEnvironment
 from jaxrobust.policies.formats.sb3 import folders
 from jaxrobust.policies.formats.sb3.algorithms import read_actor
 from jaxrobust.policies.formats.sb3.archive import read_checkpoint
 from jaxrobust.policies.formats.sb3.network import Actor
-from jaxrobust.policies.formats.sb3.normalization import find_statistics, read_statistics, used_normalization
+from jaxrobust.policies.formats.sb3.normalization import (
+    find_statistics,
+    read_statistics,
+    used_normalization,
+    without_contact_forces,
+)
 from jaxrobust.policies.formats.sb3.spaces import check_observations, fitted_action_shape
 from jaxrobust.policies.policy import Policy
 
@@ -38,6 +45,8 @@ def _read(path: Path, request: Request) -> Policy:
             normalization = find_statistics(file, used) or False
     if normalization is not False:
         weights["normalization"] = read_statistics(as_path("normalization", normalization), entries)
+    if blind := without_contact_forces(checkpoint, entries, weights.get("normalization")):
+        weights["normalization"] = blind
     if request.adapter:
         actor = _fitted(actor, request.adapter, request.params)
     weights = {name: value for name, value in weights.items() if value is not None}
@@ -53,7 +62,13 @@ def _read(path: Path, request: Request) -> Policy:
 
 def _zoo_environment(path: Path) -> SavedEnvironment:
     with reading(path, _KIND):
-        return SavedEnvironment(folders.environment_id(folders.find_checkpoint(path)), {}, {})
+        name = folders.environment_id(folders.find_checkpoint(path))
+    if successor := not is_registered(name) and successor_of(name):
+        warnings.warn(
+            f"{name} is retired, so {successor[0]} stands in for it. Its spaces and meaning are the same.",
+            stacklevel=3,
+        )
+    return SavedEnvironment(*successor or (name, {}), {})
 
 
 def _refuse_wrappers(config: dict[str, Any]) -> None:

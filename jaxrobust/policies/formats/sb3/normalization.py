@@ -1,6 +1,7 @@
 """VecNormalize statistics: whether an agent needs them, which file has them, and their values."""
 
 import itertools
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from jaxrobust.policies.formats.sb3.spaces import Entries, SavedSpace, by_entry,
 _REMEDY = "Pass normalization=PATH, or normalization=False if its observations were not normalised."
 _SQUARES = ("exp_avg_sq", "square_avg")
 _STANDARD_SIZES = (0.65, 1.7)  # The range in which `_input_sizes` puts inputs of mean 0 and deviation 1.
+_WITH_CONTACT_FORCES, _CONTACT_CHANNELS = (111, 113, 376, 378), 84  # Sizes of observations that end in them.
 _CONSTANT, _NEAR = 0.01, 0.25
 
 
@@ -80,6 +82,36 @@ def read_statistics(path: Path, entries: Entries) -> Weights | None:
             raise InputError("These statistics are for observations with other entries than the agent's.")
         columns = [_entry_statistics(space, moments.get(key), saved.state) for key, space in entries]
         return dict(zip(("mean", "inverse_std", "clip"), np.concatenate(columns, axis=1), strict=True))
+
+
+def without_contact_forces(
+    checkpoint: Checkpoint, entries: Entries, statistics: Weights | None
+) -> Weights | None:
+    """Statistics that hold the contact forces at 0, for an Ant or a Humanoid that never met any in training.
+
+    mujoco-py left them at 0, and today's MuJoCo does not. Such an agent's weights for them are untrained.
+    """
+    [(_, space), *others] = entries
+    if others or space.kind != "Box" or space.width not in _WITH_CONTACT_FORCES:
+        return None
+    width, forces = space.width, slice(space.width - _CONTACT_CHANNELS, space.width)
+    if statistics:
+        is_zero = (statistics["mean"] == 0) & (statistics["inverse_std"] > 1 / _CONSTANT)
+    else:
+        is_zero = _input_sizes(checkpoint, width) == 0
+    if not is_zero[forces].all() or is_zero[: forces.start].mean() > 0.5:
+        return None
+    warnings.warn(
+        f"Channels {forces.start} to {width - 1}, the contact forces, were always 0 in this agent's training, "
+        "so it goes on seeing 0 there.",
+        stacklevel=4,
+    )
+    blind = statistics or {
+        "mean": np.zeros(width),
+        "inverse_std": np.ones(width),
+        "clip": np.full(width, np.inf),
+    }
+    return blind | {"inverse_std": np.where(np.arange(width) < forces.start, blind["inverse_std"], 0)}
 
 
 def _entry_statistics(space: SavedSpace, moments: Any, settings: dict[str, Any]) -> np.ndarray:
