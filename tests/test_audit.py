@@ -25,7 +25,7 @@ def test_breaking_points_known_in_closed_form(tmp_path):
     assert found["breaking_point"][list(exact)].to_dict() == pytest.approx(exact, rel=0.01)
     random = {"ObservationNoise": 0.5, "ActionUniformNoise": 0.75**0.5, "RandomAction": 0.75}
     assert found["breaking_point"][list(random)].to_dict() == pytest.approx(random, rel=0.15)
-    assert list(found.index[:2]) == ["a up", "count down"] and found["status"]["a down"] == "no crossing"
+    assert list(found.index[:2]) == ["a up", "count down"] and found["status"]["a down"] == "no effect"
     assert found["condition"]["count down"] == "ParameterChange(count=6)"
     reasons = result.skipped.set_index("disturbance")["reason"]
     assert "never reads" in reasons["x"] and "never reads its rewards" in reasons["RewardNoise"]

@@ -64,3 +64,16 @@ def test_arrays_and_their_named_rows_follow_each_other(task):
 def test_a_parameter_without_effect_is_refused(task, change, message):
     with pytest.raises(jxr.InputError, match=message):
         jxr.evaluate(task, push, jxr.ParameterScale(**change))
+
+
+def test_a_walker_slips_and_is_pushed_as_in_mujoco():
+    mujoco = pytest.importorskip("mujoco")
+    env, _ = jxr.make("WalkerWalk")
+    change = jxr.chain(
+        jxr.ParameterScale(floor_friction=0.01, torso_mass=3), jxr.ParameterChange(torso_force_x=100)
+    )
+    metrics = {"speed": jxr.Last(lambda step: step.state.data.qvel[1])}
+    result = jxr.evaluate(env, lambda _: jnp.zeros(6), change, episodes=1, horizon=60, metrics=metrics)
+    # On ice, the push alone sets the speed of the whole body.
+    mass = mujoco.mj_getTotalmass(env._task.mj_model) + 2 * env.default_params.torso_mass
+    assert result.episodes["speed"].tolist() == pytest.approx([0, (100 / mass - 0.007 * 9.81) * 1.5], abs=0.4)

@@ -44,7 +44,8 @@ def kept_executable(name: Any, function: Callable[..., Any], *like: jax.ShapeDty
     key = hashlib.sha256(repr((name, machine, jax.__version__, jaxlib.__version__)).encode()).hexdigest()[:32]
     path = platformdirs.user_cache_path("jaxrobust") / "executables" / key
     with contextlib.suppress(Exception):  # A missing or damaged one is made again.
-        return serialize_executable.deserialize_and_load(*pickle.loads(path.read_bytes()), cpu.client, [cpu])
+        code, inputs, outputs = pickle.loads(path.read_bytes())
+        return serialize_executable.deserialize_and_load(code, inputs, outputs, cpu.client, [cpu])
     compiled = (
         jax.jit(function, in_shardings=jax.sharding.SingleDeviceSharding(cpu))
         .lower(*like)
@@ -61,4 +62,5 @@ def kept_executable(name: Any, function: Callable[..., Any], *like: jax.ShapeDty
 @functools.cache
 def _spare_cpu() -> Device:
     """A CPU with threads of its own. Those of JAX's may all be waiting in the programs that call out."""
-    return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    return client.local_devices()[0]

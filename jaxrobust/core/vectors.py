@@ -61,7 +61,7 @@ def in_few_loops(function: Callable[..., Tree], *arguments: Tree) -> Tree:
     XLA gives each result of elementwise code a loop of its own, which computes again what the results share.
     """
     leaves, structure = jax.tree.flatten(arguments)
-    scalars = structure.unflatten([jax.ShapeDtypeStruct((), x.dtype) for x in leaves])
+    scalars = jax.tree.unflatten(structure, [jax.ShapeDtypeStruct((), x.dtype) for x in leaves])
     closed, output = jax.make_jaxpr(function, return_shape=True)(*scalars)
     jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)
     values = dict(zip(jaxpr.invars, leaves, strict=True))

@@ -121,7 +121,8 @@ class _Driver:
 
     def _start(self, pool: Pool, fresh: np.ndarray, block: Row, rows: np.ndarray) -> Any:
         row = jax.tree.map(lambda x: x[rows], block)
-        return fresh, row, pool.reset(fresh, *jax.tree.map(np.asarray, self._open(row)), row.start)
+        seeds, params = jax.tree.map(np.asarray, self._open(row))
+        return fresh, row, pool.reset(fresh, seeds, params, row.start)
 
 
 class _Mapped:

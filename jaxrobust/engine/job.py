@@ -157,12 +157,7 @@ class Job(abc.ABC):
 
     def _check_effect(self, read: Row, read_later: Row) -> None:
         """A change that does nothing would read as perfect robustness."""
-        adapter, changers = (
-            self.task.adapter,
-            [x for x in self.rows.disturbance.parts if "parameters" in x.hooks()],
-        )
-        if len(changers) == 1 and not self.rows.params and is_concrete(self.task.params):
-            changers[0].check_alone(self.task.params)
+        adapter = self.task.adapter
         for part, is_read in zip(read.disturbance.parts, read.switches, strict=True):
             part.check_is_read(is_read)
         for values in [read.params, *(part.changed_parameters for part in read.disturbance.parts)]:
@@ -173,6 +168,9 @@ class Job(abc.ABC):
                     )
                 if not is_read or (adapter.simulation and name in adapter.simulation.inert):
                     raise unread(name, adapter)
+        changers = [part for part in self.rows.disturbance.parts if "parameters" in part.hooks()]
+        if len(changers) == 1 and not self.rows.params and is_concrete(self.task.params):
+            changers[0].check_alone(self.task.params)
         for part, later in zip(self.rows.disturbance.parts, read_later.disturbance.parts, strict=True):
             if part.needs_time or (
                 part.start is not None and is_concrete(part.start) and part.start.min() > 0

@@ -97,9 +97,8 @@ def _opened(function: Callable[..., Any], *like: Any) -> tuple[np.ndarray, list[
             requests.append(list(operands))
             return answers[len(requests) - 1]
 
-        return jax.tree.structure(output).unflatten(
-            interpret(closed, jax.tree.leaves(arguments), rule)
-        ), requests
+        results = interpret(closed, jax.tree.leaves(arguments), rule)
+        return jax.tree.unflatten(jax.tree.structure(output), results), requests
 
     answers = [[stored_form(variable.aval) for variable in call.outvars] for call in calls]
     exported = jax.export.export(jax.jit(run), platforms=["cpu", "cuda", "tpu"])(answers, *like)

@@ -6,6 +6,7 @@ import itertools
 import math
 import os
 import subprocess
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -146,8 +147,10 @@ def _write_mp4(path: Path, frames: Iterator[np.ndarray], rate: float) -> None:
     )
     # Players need even sides, and this form of colour.
     target = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2:color=white -c:v libx264 -pix_fmt yuv420p -f mp4"
-    command = [imageio_ffmpeg.get_ffmpeg_exe(), *source.split(), *target.split(), f"file:{path}"]
-    # The library's own writer forks, which JAX warns of.
+    with warnings.catch_warnings():  # Finding the program forks only to start it, which JAX's threads allow.
+        warnings.filterwarnings("ignore", "os.fork")
+        program = imageio_ffmpeg.get_ffmpeg_exe()
+    command = [program, *source.split(), *target.split(), f"file:{path}"]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as encoder:
         for frame in itertools.chain([first], frames):
             encoder.stdin.write(frame.tobytes())  # type: ignore[union-attr]

@@ -147,8 +147,8 @@ def _film(
         else:
             pictures = video.charted(table({}, slice(None), steps), shown)
         # Two renderers cannot draw at once, so the first film is made beforehand.
-        pictures = list(pictures) if each is not player else pictures
-        films.append(video.Film(name, _ending(outcomes), shown, pictures, steps.get(ACTING, np.zeros(0))))
+        made = pictures if each is player else list(pictures)
+        films.append(video.Film(name, _ending(outcomes), shown, made, steps.get(ACTING, np.zeros(0))))
     return video.write_video(path, films, every * seconds)
 
 

@@ -19,7 +19,7 @@ from tqdm import trange
 
 from jaxrobust.core.draws import checked_seed
 from jaxrobust.core.errors import InputError, whole_number
-from jaxrobust.engine.cpu import rewrites_are_on
+from jaxrobust.core.vectors import rewrites_are_on
 from jaxrobust.engine.cpu.one_kernel import as_one_kernel
 from jaxrobust.envs.olfactory.figures import DISCOUNT
 from jaxrobust.policies.olfactory.alpha_vectors import vector_planner

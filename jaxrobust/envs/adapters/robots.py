@@ -22,7 +22,7 @@ class RobotAdapter(GymnaxAdapter):
         super().__init__(stepped)
         self.env, simulator = robot, stepped.simulator
         self.kernels = () if simulator.in_jax else (simulator, simulator.without_a_step())
-        self.arguments = robot.arguments  # type: ignore[misc]
+        self.arguments = robot.arguments
 
     def for_callers(self, user: str) -> PureAdapter:
         return RobotAdapter(self.env, for_tables=False)
@@ -42,7 +42,7 @@ def _adapt(env: Env, physics: str = "auto") -> Adapter | None:
     from jaxrobust.envs.robots.stock import task_of
 
     task = task_of(env)
-    return task and RobotAdapter(Robot(env, task, physics))
+    return None if task is None else RobotAdapter(Robot(env, task, physics))
 
 
 def _ids(wanted: str) -> Iterable[str]:

@@ -13,9 +13,8 @@ from mujoco.batch import Batch, SimulationError
 
 from jaxrobust.core.aliases import Leaves
 from jaxrobust.envs.robots.editing import Edits, edits_of
-from jaxrobust.envs.robots.model import Model, quiet
-from jaxrobust.envs.robots.parameters import INERTIAL
-from jaxrobust.envs.robots.simulator import Simulator, has_diverged, in_terms
+from jaxrobust.envs.robots.model import quiet
+from jaxrobust.envs.robots.simulator import Simulator, has_diverged, in_terms, is_unphysical
 from jaxrobust.envs.simulated import on_host
 
 _SLOTS, _PERSISTENT_SLOTS = 256, 32  # A persistent slot holds a whole MjData, and more would leave the cache.
@@ -54,15 +53,6 @@ class MuJoCo(Simulator):
         return [
             in_terms(x, dtype) if number < 2 else x.astype(dtype) for number, x in enumerate(values.values())
         ]
-
-
-def is_unphysical(model: Model, arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """The lanes with a negative mass or inertia, which MuJoCo would step all the same."""
-    given = dict(zip(model.arrays, arrays, strict=True))
-    flags = [
-        ~(given[name] >= 0).reshape(len(given[name]), -1).all(1) for name in INERTIAL if name != "body_ipos"
-    ]
-    return functools.reduce(lambda first, second: first | second, flags)
 
 
 class _Worker:

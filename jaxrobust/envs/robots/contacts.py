@@ -109,11 +109,9 @@ def with_pairs(model: mujoco.MjModel, xml_path: str, contacts: dict[str, np.ndar
                 own = {name.replace("dim", "condim"): x[number].tolist() for name, x in settings.items()}
                 spec.add_pair(geomname1=geoms[first].name, geomname2=geoms[second].name, **own)
         paired = spec.compile()
-        for name in dir(model):  # Edits since it was first compiled.
-            if isinstance(values := getattr(model, name), np.ndarray) and not name.startswith(
-                ("pair_", "name")
-            ):
-                getattr(paired, name)[...] = values
+        for name in [name for name in dir(model) if not name.startswith(("pair_", "name"))]:
+            if isinstance(values := getattr(model, name), np.ndarray) and values.flags.writeable:
+                getattr(paired, name)[...] = values  # With any edits since it was first compiled.
     except (KeyError, ValueError) as error:
         raise InputError(
             f"No values of the geoms give this friction, and {xml_path} no longer gives the model, "

@@ -1,7 +1,7 @@
 """From parameters to the fields of MuJoCo's own model, for many lanes at once."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,18 +36,19 @@ def edits_of(model: Model, arrays: Mapping[str, np.ndarray], lanes: int) -> Edit
             values[name] = np.broadcast_to(meant, (lanes, *nominal.shape))
             derives |= name in INERTIAL and differs.reshape(len(differs), -1).any(1)
     forces = values.pop("xfrc_applied", np.zeros((lanes, model.mj.nbody, 6)))
-    friction = values.pop("friction", None)
+    friction: Any = values.pop("friction", None)
     fields = {f"opt.{name}" if name in OPTIONS else name: x for name, x in values.items()}
     if friction is None and "geom_friction" not in fields:
         return Edits(fields, forces, derives, needs_pairs, fields)
-    rubbing, nominal = model.rubbing, model.arrays
-    friction = np.tile(nominal["friction"], (lanes, 1)) if friction is None else friction
+    rubbing, own = model.rubbing, model.arrays
+    friction = np.tile(own["friction"], (lanes, 1)) if friction is None else friction
     geoms = np.array(
-        np.broadcast_to(fields.get("geom_friction", nominal["geom_friction"]), (lanes, model.mj.ngeom, 3))
+        np.broadcast_to(fields.get("geom_friction", own["geom_friction"]), (lanes, model.mj.ngeom, 3))
     )
     stale = (rubbing.mixed(geoms[..., 0]) != friction)[:, rubbing.is_mixed].any(1)
-    geoms[stale, :, 0], needs_pairs[stale] = rubbing.unmixed(friction[stale], nominal["geom_friction"][:, 0])
-    fields["geom_friction"], paired_fields = geoms, dict(fields)
+    geoms[stale, :, 0], needs_pairs[stale] = rubbing.unmixed(friction[stale], own["geom_friction"][:, 0])
+    fields["geom_friction"] = geoms
+    paired_fields = dict(fields)
     if model.mj.npair:
         fields["pair_friction"] = _pair_friction(model, model.mj, friction, geoms)
     if needs_pairs.any():
@@ -55,9 +56,9 @@ def edits_of(model: Model, arrays: Mapping[str, np.ndarray], lanes: int) -> Edit
     return Edits(fields, forces, derives, needs_pairs, paired_fields)
 
 
-def _pair_friction(model: Model, form: object, friction: np.ndarray, geoms: np.ndarray) -> np.ndarray:
+def _pair_friction(model: Model, form: Any, friction: np.ndarray, geoms: np.ndarray) -> np.ndarray:
     rubbing, numbers = model.rubbing, pair_numbers(form)
-    values = np.tile(form.pair_friction, (len(friction), 1, 1))  # type: ignore[attr-defined]
+    values = np.tile(form.pair_friction, (len(friction), 1, 1))
     spin, roll = (rubbing.mixed(geoms[..., column]) for column in (1, 2))
     for contact, both in enumerate(rubbing.geoms):
         if both in numbers:

@@ -57,9 +57,8 @@ class Robot(environment.Environment[RobotState, Physics]):
             {"physics": physics} if physics != "auto" else {}
         )
         self._job = self.model, int(inner.frame_skip), task.reads
-        self._spaces = [
-            spaces.Box(x.low, x.high, x.shape, float) for x in (env.observation_space, env.action_space)
-        ]  # type: ignore[attr-defined]
+        boxes: list[Any] = [env.observation_space, env.action_space]
+        self._spaces = [spaces.Box(box.low, box.high, box.shape, float) for box in boxes]
         self._camera = inner.mujoco_renderer.camera_id, inner.mujoco_renderer.default_cam_config
         limits = []
         while isinstance(env, gymnasium.Wrapper):

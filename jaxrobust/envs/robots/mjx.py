@@ -14,11 +14,10 @@ from mujoco import mjx
 
 from jaxrobust.core.aliases import Array, Leaves
 from jaxrobust.core.errors import InputError
-from jaxrobust.envs.robots.batch import is_unphysical
 from jaxrobust.envs.robots.contacts import pair_numbers, pair_settings
 from jaxrobust.envs.robots.model import Model
 from jaxrobust.envs.robots.parameters import FIELDS, INERTIAL, OPTIONS
-from jaxrobust.envs.robots.simulator import STATE, Simulator, has_diverged, in_terms
+from jaxrobust.envs.robots.simulator import STATE, Simulator, has_diverged, in_terms, is_unphysical
 
 
 @dataclasses.dataclass(frozen=True)

@@ -41,7 +41,7 @@ class Model:
         self.mj, self._xml_path = copy.copy(model), xml_path
         saved = np.zeros(mujoco.mj_sizeModel(model), np.uint8)
         mujoco.mj_saveModel(model, None, saved)
-        self.digest = hashlib.sha256(saved).hexdigest()[:16]
+        self.digest = hashlib.sha256(saved.data).hexdigest()[:16]
         self.contacts = possible_contacts(model)
         self.rubs = self.contacts["dim"] > 1
         self.rubbing = Rubbing.of(model, self.contacts["geom"][self.rubs])
@@ -96,7 +96,7 @@ class Model:
             unused["dof_frictionloss"] = mj.dof_frictionloss == 0, _ONLY_IN_MUJOCO.format("dry friction")
             is_vacuum = not any(self.arrays[name].any() for name in _FLUID)
             unused |= dict.fromkeys(_FLUID, (is_vacuum, _ONLY_IN_MUJOCO.format("a fluid")))
-        reasons = {}
+        reasons: dict[str, str] = {}
         for array, (rows, reason) in unused.items():
             flags = np.broadcast_to(rows, self.arrays[array].T.shape).T.ravel()
             parts = {name: list(part.places) for name, part in self._parts.items() if part.array == array}

@@ -72,14 +72,17 @@ class Physics(Attributes, Overlapping):
     def replace(self, /, **changes: Any) -> Self:
         values, parts, touched = dict(vars(self)), self._layout.by_name, set()
         for name in self.widest_first(changes):
-            part = parts.get(name)
-            values[part.array if part else name] = (
-                part.write(values[part.array], changes[name]) if part else changes[name]
-            )
-            touched.add(part.array if part else name)
+            array = parts[name].array if name in parts else name
+            if name in parts:
+                values[array] = parts[name].write(values[array], changes[name])
+            elif np.ndim(values.get(name)) > np.ndim(changes[name]):
+                values[name] = jnp.full_like(values[name], changes[name])
+            else:
+                values[name] = changes[name]
+            touched.add(array)
             if name == "geom_friction" and (rubbing := self._layout.rubbing).geoms:
                 before, after = (
-                    rubbing.mixed(jnp.asarray(x)[:, 0]) for x in (self.geom_friction, changes[name])
+                    rubbing.mixed(jnp.asarray(x)[:, 0]) for x in (self.geom_friction, values[name])
                 )
                 values["friction"] = jnp.where(
                     rubbing.is_mixed & (after != before), after, values["friction"]
@@ -93,7 +96,8 @@ class Physics(Attributes, Overlapping):
     def widest_first(self, names: Any) -> list[str]:
         parts = self._layout.by_name
         return sorted(
-            names, key=lambda name: (name in parts, name != "geom_friction", -np.size(vars(self).get(name)))
+            names,
+            key=lambda name: (name in parts, name != "geom_friction", -np.size(vars(self).get(name, 0))),
         )
 
     def is_part(self, name: str) -> bool:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import operator
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -10,7 +12,7 @@ import numpy as np
 
 from jaxrobust.core.aliases import Array
 from jaxrobust.envs.robots.model import Model
-from jaxrobust.envs.robots.parameters import Physics
+from jaxrobust.envs.robots.parameters import INERTIAL, Physics
 from jaxrobust.envs.simulated import Kernel, Shape
 
 STATE = ("qpos", "qvel", "act", "qacc_warmstart")
@@ -72,3 +74,12 @@ def in_terms(values: Array, dtype: Any) -> Array:
 def has_diverged(state: Array) -> Array:
     """For states [lanes, ...], by MuJoCo's own limit."""
     return ~(abs(state) < mujoco.mjMAXVAL).reshape(len(state), -1).all(1)
+
+
+def is_unphysical(model: Model, arrays: Sequence[Array]) -> Array:
+    """The lanes with a negative mass or inertia, which MuJoCo would step all the same."""
+    given = dict(zip(model.arrays, arrays, strict=True))
+    flags = [
+        ~(given[name] >= 0).reshape(len(given[name]), -1).all(1) for name in INERTIAL if name != "body_ipos"
+    ]
+    return functools.reduce(operator.or_, flags)

@@ -26,7 +26,7 @@ class Task:
         self.first = env.init_qpos.copy(), env.init_qvel.copy()
         plain = (int, float, str, tuple, list, np.ndarray, np.generic)
         own = {name[1:]: x for name, x in vars(env).items() if name[0] == "_" and isinstance(x, plain)}
-        self.given = copy.deepcopy(
+        self.given: dict[str, Any] = copy.deepcopy(
             {n: x for n, x in own.items() if not n.startswith(("np_random", "ezpickle"))}
         )
 
@@ -70,7 +70,7 @@ class Task:
         return (
             sum(rewards.values()),
             ~healthy & ends,
-            {name: (now | figures)[own or name] for name, _, own in named},
+            {name: {**now, **figures}[own or name] for name, _, own in named},
         )
 
     def senses(self, now: Fields) -> list[Array]:

@@ -78,7 +78,8 @@ def saved_program(archive: Mapping[str, np.ndarray], entry: Mapping[str, Any]) -
     if entry["job"]["program"] is None:
         return None
     stored = entry["job"]["program"]
-    return Exported(*([archive[name] for name in part] for part in stored[:3]), *stored[3:])
+    programs, operands, constants = ([archive[name] for name in part] for part in stored[:3])
+    return Exported(programs, operands, constants, *stored[3:])
 
 
 def _rows(job: Job) -> Iterator[tuple[str, np.ndarray | None]]:

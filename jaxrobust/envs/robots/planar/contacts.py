@@ -74,7 +74,8 @@ def _between(first: Capsule, second: Capsule, poses: Sequence[Pose]) -> Touch:
     s = within(first, total(times(t, dot(u, w)), dot(apart, u)))
     gap = plus(plus(apart, w, t), u, -s)
     length = jnp.sqrt(dot(gap, gap))
-    normal = plus((0.0, 0.0), gap, 1 / jnp.maximum(length, 1e-15))
+    # Where the axes cross, MuJoCo's normal leaves the plane, and so pushes nothing.
+    normal = plus((0.0, 0.0), gap, jnp.where(length < _CROSSED, 0, 1 / length))
     distance = length - (first.radius + second.radius)
     point = plus(plus(centres[0], u, s), normal, first.radius + distance / 2)
     return Touch(point, normal, distance, is_parallel | (length < _CROSSED))

@@ -184,11 +184,12 @@ class _Frame:
         """By composite rigid bodies: each joint moves all that hangs from it."""
         borne, matrix = list(map(dict, inertias)), {(j, j): x for j, x in enumerate(self._armature)}
         for number, link in reversed(list(enumerate(self._links))):
-            for joint in link.joints if link.parent < 0 else [link.joint] * (link.joint is not None):
-                force = product(borne[number], self.axes[joint])  # type: ignore[index]
+            inherited = len(self._links[link.parent].joints) if link.parent >= 0 else 0
+            for joint in link.joints[inherited:]:
+                force = product(borne[number], self.axes[joint])
                 accumulate(
                     matrix, [((joint, j), dot(force, self.axes[j])) for j in link.joints if j <= joint]
-                )  # type: ignore[misc,operator]
+                )
             if link.parent >= 0:
                 accumulate(borne[link.parent], borne[number].items())
         return matrix

@@ -116,7 +116,7 @@ class Lanes:
         def following(carry: jax.Array) -> jax.Array:
             own, progress = (
                 self._unpacked(table),
-                structure.unflatten(carry),
+                jax.tree.unflatten(structure, carry),
             )  # Inside, where it needs no copies.
             given = Given(
                 own.masses,
@@ -136,11 +136,11 @@ class Lanes:
             return jnp.stack(jax.tree.leaves(after))
 
         last = lax.while_loop(
-            lambda carry: (structure.unflatten(carry).solved < self._wanted).any(),
+            lambda carry: (jax.tree.unflatten(structure, carry).solved < self._wanted).any(),
             following,
             jnp.stack(first),
         )
-        done = structure.unflatten(last)
+        done = jax.tree.unflatten(structure, last)
         return jnp.stack([*done.qpos, *done.qvel, *done.guess, done.doubts], axis=1)
 
     def _unpacked(self, table: jax.Array) -> _Inputs:
@@ -150,7 +150,7 @@ class Lanes:
         def take(shape: tuple[int, ...]) -> Tree:
             return [take(shape[1:]) for _ in range(shape[0])] if shape else next(columns)
 
-        return self._structure.unflatten(map(take, self._shapes))
+        return jax.tree.unflatten(self._structure, map(take, self._shapes))
 
     def _firmness(
         self, masses: Masses, friction: list[Array], derives: Array

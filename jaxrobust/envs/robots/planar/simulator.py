@@ -13,11 +13,11 @@ import numpy as np
 from jaxrobust.core.aliases import Array, Leaves
 from jaxrobust.core.devices import kept_executable
 from jaxrobust.core.vectors import rewrites_are_on
-from jaxrobust.envs.robots.batch import MuJoCo, is_unphysical
+from jaxrobust.envs.robots.batch import MuJoCo
 from jaxrobust.envs.robots.model import Model
 from jaxrobust.envs.robots.planar.coverage import missing_features
 from jaxrobust.envs.robots.planar.lanes import CHUNK, LEAST_FRICTION, Lanes
-from jaxrobust.envs.robots.simulator import TERMS, Simulator, has_diverged, in_terms
+from jaxrobust.envs.robots.simulator import TERMS, Simulator, has_diverged, in_terms, is_unphysical
 from jaxrobust.envs.simulated import on_host
 
 _CAPACITY = 8 * CHUNK  # Lanes in one call of the shared executable.
