@@ -22,7 +22,7 @@ env, _ = jxr.make("Hopper-v5")
     normalize_rewards=True,
     agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "tanh"},
 )
-print(curves.history if hasattr(curves, "history") else curves)
+print(curves)
 jxr.save_policy(policy, "envs/hopper/ppo", env, overwrite=True)
 for each in env, "gymnasium:Hopper-v5":
     print(jxr.evaluate(each, policy, episodes=64))

@@ -4,7 +4,6 @@ import json
 import shutil
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 
@@ -41,16 +40,14 @@ def test_an_episode_replays_from_the_stored_programs():
     assert jxr.replay(result, 1, 3, policy="a", train_seed=1).matches
 
 
-def test_a_finished_folder_is_taken_up(tmp_path):
-    folder, policy = (
-        shutil.copytree(STORED / "results/evaluate", tmp_path / "run"),
-        jxr.agents.bang_bang("Thermostat-v0"),
-    )
-    if jxr.load(folder).settings["versions"]["jax"] != jax.__version__:
-        pytest.skip("another version of JAX traces another program")
+def test_a_finished_folder_of_another_program_is_left_whole(tmp_path):
+    folder = shutil.copytree(STORED / "results/evaluate", tmp_path / "run")
+    policy = jxr.agents.bang_bang("Thermostat-v0")
     policies, noise = {"a": [policy, policy.replace(params=0.6)]}, jxr.ObservationNoise(0.1)
-    result = jxr.evaluate("Thermostat-v0", policies, noise, episodes=4, horizon=5, out=folder)
-    assert repr(result) == THEN["printed"]["evaluate"]
+    with pytest.raises(jxr.InputError, match="holds a"):
+        jxr.evaluate("Thermostat-v0", policies, noise, episodes=4, horizon=5, out=folder)
+    again = jxr.evaluate("Thermostat-v0", policies, noise, episodes=4, horizon=5)
+    assert repr(jxr.load(folder)) == repr(again) == THEN["printed"]["evaluate"]
 
 
 def test_a_saved_policy_acts_as_it_did():

@@ -81,8 +81,8 @@ class Sensitivity(BaseResult, kind="sensitivity"):
         for name in ("first_order", "total"):
             figures = self.summary[[name, f"{name}_low", f"{name}_high"]].to_numpy()
             table[name.replace("_", " ")] = [_index(*row) for row in figures]
-        if "no_effect" in self.summary:
-            table.loc[self.summary["no_effect"], ["first order", "total"]] = NO_EFFECT
+        if "no_effect" in self.summary and self.summary["no_effect"].any():
+            table["note"] = np.where(self.summary["no_effect"], NO_EFFECT, "")
         return table
 
     def plot(self, ax: Any = None) -> Any:

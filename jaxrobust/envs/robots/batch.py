@@ -17,7 +17,7 @@ from jaxrobust.envs.robots.model import quiet
 from jaxrobust.envs.robots.simulator import Simulator, has_diverged, in_terms, is_unphysical
 from jaxrobust.envs.simulated import on_host
 
-_SLOTS, _PERSISTENT_SLOTS = 256, 32  # A persistent slot holds a whole MjData, and more would leave the cache.
+_SLOTS, _PERSISTENT_SLOTS = 512, 32  # A persistent slot holds a whole MjData, and more would leave the cache.
 _CONTACT_FORCES = "cfrc_ext"
 
 
