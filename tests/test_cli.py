@@ -1,5 +1,6 @@
 """The command as a user runs it: answers, exit statuses and folders."""
 
+import importlib.util
 import json
 import shutil
 import signal
@@ -167,6 +168,8 @@ def test_help_loads_nothing_heavy(command):
 @pytest.mark.slow
 @pytest.mark.parametrize("study", [*run.BUILT_IN, *sorted(ENVS.glob("*/*.yaml"))], ids=lambda s: Path(s).stem)
 def test_shipped_studies_run(jaxrobust, study):
+    if Path(study).parent.name == "hopper" and not importlib.util.find_spec("mujoco"):
+        pytest.skip("needs the mujoco extra")
     status, out, err = jaxrobust("run", study, "--json")
     assert status == 0, err
     for each in json.loads(out)["studies"]:

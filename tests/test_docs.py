@@ -16,6 +16,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXTRAS = {
     "checkpoints.md": ["stable_baselines3"],
     "interop.md": ["mujoco_playground", "stable_baselines3"],
+    "robots.md": ["mujoco"],
     "training.md": ["rejax"],
 }
 # .ci/run installs and tests, and test_ui_server.py starts the page, which never ends by itself.

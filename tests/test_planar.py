@@ -80,10 +80,28 @@ def test_a_step_is_mujocos(shared, robot):
     assert floor > 0.3 and limits > 0.1 and (itself > 0.002 or robot != "Hopper")
     (exact, left), (single, _) = (errors(env.model, env.frame_skip, steps, x64) for x64 in (True, False))
     print(
-        f"float64 {exact[~left].max():.1e}, left to MuJoCo {left.sum()} ({(exact[left] > 1e-8).sum()} differ), float32 {np.quantile(single, [0.5, 0.99, 0.999, 1])}"
+        f"float64 {exact[~left].max():.1e}, left to MuJoCo {left.sum()}, "
+        f"float32 {np.quantile(single, [0.5, 0.99, 0.999, 1])}"
     )
     assert exact[~left].max() < 1e-8 and left.mean() < 0.01
     assert np.median(single) < 1e-4 and np.quantile(single, 0.99) < 1e-2
+
+
+@pytest.mark.parametrize("robot", AGENTS)
+def test_a_map_over_mass_and_friction_is_mujocos(shared, robot):
+    policy = jxr.load_policy(shared / f"checkpoints/{AGENTS[robot]}-{robot}-v3")
+    cells = jxr.grid(jxr.ParameterScale, mass=[0.5, 0.75, 1, 1.5, 2], friction=[0.3, 0.6, 1, 1.5, 2])
+    ours, theirs = (
+        jxr.evaluate(jxr.make(f"{robot}-v5", physics=name)[0], policy, cells, episodes=32, baseline=False)
+        .episodes["episode_return"]
+        .to_numpy()
+        .reshape(25, -1)
+        for name in ("planar", "mujoco")
+    )
+    # In combined standard errors. The starts are the same, so chance allows less than this.
+    gaps = abs(ours.mean(1) - theirs.mean(1)) / np.sqrt((ours.var(1, ddof=1) + theirs.var(1, ddof=1)) / 32)
+    print(f"greatest gap {gaps.max():.2f}")
+    assert gaps.max() < 3.5
 
 
 def generated(generator):
@@ -94,7 +112,8 @@ def generated(generator):
         solref = pick(
             [f"{between(0.005, 0.05)} {between(0.5, 1.5)}", f"{-between(500, 3000)} {-between(20, 80)}"]
         )
-        solimp = f"{between(0, 0.9)} {between(0.9, 0.97)} {between(0.001, 0.05)} {between(0.2, 0.8)} {pick([1, 2]) if suffix else 2}"
+        solimp = f"{between(0, 0.9)} {between(0.9, 0.97)} {between(0.001, 0.05)} {between(0.2, 0.8)} "
+        solimp += f"{pick([1, 2]) if suffix else 2}"
         return f'solref{suffix}="{solref}" solimp{suffix}="{solimp}" margin="{pick([0, 0.004])}"'
 
     def body(depth):
@@ -102,15 +121,18 @@ def generated(generator):
         shape = pick(
             [f'type="capsule" fromto="0 0 0 {x} 0 {z}"', f'type="sphere" pos="{x} 0 {z}"'], p=[0.75, 0.25]
         )
-        text = f'<geom {shape} size="{between(0.03, 0.07)}" condim="{pick([1, 3])}" friction="{between(0.2, 2)}" {softness()}/>'
+        text = f'<geom {shape} size="{between(0.03, 0.07)}" condim="{pick([1, 3])}" '
+        text += f'friction="{between(0.2, 2)}" {softness()}/>'
         if depth == 0 or generator.random() < 0.85:
             joints.append(f"j{len(joints)}")
             limit = f'range="{between(-120, -10)} {between(10, 120)}" {softness("limit")}' * (
                 generator.random() < 0.7
             )
             text += (
-                f'<joint name="{joints[-1]}" axis="0 {pick([-1, 1])} 0" pos="{between(-0.05, 0.05)} 0 0" ref="{pick([0, 5])}" '
-                f'springref="{between(-20, 20)}" stiffness="{pick([0, 5])}" damping="{between(0, 1)}" armature="{between(0.01, 0.2)}" {limit}/>'
+                f'<joint name="{joints[-1]}" axis="0 {pick([-1, 1])} 0" '
+                f'pos="{between(-0.05, 0.05)} 0 0" ref="{pick([0, 5])}" '
+                f'springref="{between(-20, 20)}" stiffness="{pick([0, 5])}" '
+                f'damping="{between(0, 1)}" armature="{between(0.01, 0.2)}" {limit}/>'
             )
         for _ in range(pick([1, 2]) if depth < 2 else 0):
             text += f'<body pos="{x} 0 {z}" euler="0 {between(-180, 180)} 0">{body(depth + 1)}</body>'
@@ -121,7 +143,8 @@ def generated(generator):
         f'<motor joint="{name}" gear="{between(-8, 8)}" ctrlrange="-1 1" forcerange="-0.8 0.9"/>'
         for name in joints
     )
-    return f"""<mujoco><option timestep="0.003" integrator="{pick(["Euler", "RK4"])}" gravity="{between(-1, 1)} 0.5 -9"/>
+    return f"""<mujoco><option timestep="0.003" integrator="{pick(["Euler", "RK4"])}"
+        gravity="{between(-1, 1)} 0.5 -9"/>
       <worldbody><geom type="plane" size="5 5 1" pos="0 0 {between(-0.1, 0.1)}"/><body pos="0.2 0 0.8">
         <joint type="slide" axis="1 0 0" damping="{pick([0, 1])}" stiffness="{pick([0, 3])}"/>
         <joint type="slide" axis="0 0 1" armature="{pick([0, 0.5])}" ref="{pick([0, 0.8])}"/>{tree}

@@ -66,14 +66,18 @@ def test_a_parameter_without_effect_is_refused(task, change, message):
         jxr.evaluate(task, push, jxr.ParameterScale(**change))
 
 
-def test_a_walker_slips_and_is_pushed_as_in_mujoco():
-    mujoco = pytest.importorskip("mujoco")
-    env, _ = jxr.make("WalkerWalk")
-    change = jxr.chain(
-        jxr.ParameterScale(floor_friction=0.01, torso_mass=3), jxr.ParameterChange(torso_force_x=100)
-    )
-    metrics = {"speed": jxr.Last(lambda step: step.state.data.qvel[1])}
-    result = jxr.evaluate(env, lambda _: jnp.zeros(6), change, episodes=1, horizon=60, metrics=metrics)
-    # On ice, the push alone sets the speed of the whole body.
-    mass = mujoco.mj_getTotalmass(env._task.mj_model) + 2 * env.default_params.torso_mass
-    assert result.episodes["speed"].tolist() == pytest.approx([0, (100 / mass - 0.007 * 9.81) * 1.5], abs=0.4)
+def test_a_walker_slips_when_it_is_pushed():
+    env = pytest.importorskip("mujoco_playground").registry.load("WalkerWalk", config_overrides={"impl": "jax"})
+    # With its own two iterations, MuJoCo's solver is far from Coulomb's law on ice.
+    env._mjx_model = env.mjx_model.tree_replace({"opt.iterations": 30, "opt.ls_iterations": 30})
+    mass = env.mj_model.body_mass.sum() + 2 * env.mj_model.body("torso").mass[0]
+    factors = np.array([1, 0.1, 0.01, 0])
+    ice = jxr.sweep(jxr.ParameterScale, floor_friction=factors, torso_mass=3)
+    centre = {"x": jxr.Last(lambda step: step.state.data.subtree_com[1, 0])}
+    changes = jxr.chain(ice, jxr.ParameterChange(torso_force_x=100))
+    result = jxr.evaluate(env, lambda _: jnp.zeros(6), changes, episodes=4, horizon=80, metrics=centre)
+    # After 2 s under Coulomb's law. With full friction it only falls over.
+    acceleration = 100 / mass - factors * 0.7 * 9.81
+    distances = result.summary["mean_x"][1:].to_numpy()
+    assert distances[1:] == pytest.approx(2 * acceleration[1:], abs=0.7) and distances[0] < 1.6
+    assert not result.summary["invalid"].any()

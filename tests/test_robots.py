@@ -259,7 +259,8 @@ STACK = """<mujoco><option timestep="0.005"/><worldbody>
   <geom name="floor" type="plane" size="9 9 1" friction="1"/>
   <body name="tray" pos="0 0 .05"><joint type="slide" axis="1 0 0"/><joint type="slide" axis="0 0 1"/>
     <geom name="tray" type="box" size="3 1 .05" mass="5" friction="0.8"/></body>
-  <body name="cup" pos="0 0 .15"><joint name="cup" type="slide" axis="1 0 0"/><joint type="slide" axis="0 0 1"/>
+  <body name="cup" pos="0 0 .15">
+    <joint name="cup" type="slide" axis="1 0 0"/><joint type="slide" axis="0 0 1"/>
     <geom name="cup" type="box" size=".05 .05 .05" mass="1" friction="0.6"/></body>
 </worldbody><actuator><motor joint="cup" gear="6" ctrlrange="-1 1"/></actuator></mujoco>"""
 

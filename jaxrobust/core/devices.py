@@ -35,9 +35,10 @@ def devices() -> list[Device]:
 
 
 def kept_executable(name: Any, function: Callable[..., Any], *like: jax.ShapeDtypeStruct) -> Any:
-    """`function` compiled for programs to call out to, and kept in the user's cache. `name` is all it depends on.
+    """`function` compiled for programs to call out to, and kept in the user's cache.
 
-    JAX's own cache is off unless a user turns it on, and is only found after tracing and lowering.
+    `name` is all that it depends on. JAX's own cache is off unless a user turns it on, and is only
+    found after tracing and lowering.
     """
     cpu = _spare_cpu()
     machine = platform.machine(), platform.node(), np.show_config("dicts").get("SIMD Extensions")

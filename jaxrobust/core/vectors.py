@@ -1,6 +1,7 @@
 """Elementwise arithmetic in a form that fills a CPU's vector units.
 
-Like the rewrites in `engine/cpu`, it changes values by rounding at most, and `JAXROBUST_CPU_REWRITES=0` turns it off.
+Like the rewrites in `engine/cpu`, it changes values by rounding at most, and
+`JAXROBUST_CPU_REWRITES=0` turns it off.
 """
 
 import collections

@@ -203,7 +203,8 @@ class Job(abc.ABC):
 
 def unread(name: str, adapter: Adapter) -> InputError:
     reason = adapter.simulation and adapter.simulation.inert.get(name)
-    fault = f"The episode never reads the parameter {name!r}{f', as {reason}' * bool(reason)}, so changing it has no effect."
+    fault = f"The episode never reads the parameter {name!r}, so changing it has no effect."
+    fault += f" {reason[0].upper()}{reason[1:]}." if reason else ""
     return InputError(fault, about=name)
 
 

@@ -63,8 +63,9 @@ def _made(env_id: str, arguments: dict[str, Any]) -> Adapter:
     if not isinstance(env_id, str):
         raise InputError(f"An environment's id is text, such as 'CartPole-v1', not {env_id!r:.60}.")
     if (successor := successor_of(env_id)) and not is_registered(env_id):
+        nearest = " with ".join(str(each) for each in successor if each)
         raise InputError(
-            f"{env_id} is retired. {successor[0]}{f' with {successor[1]}' * bool(successor[1])} is its nearest version.",
+            f"{env_id} is retired. {nearest} is its nearest version.",
             about="env",
         )
     known: dict[str, None] = {}

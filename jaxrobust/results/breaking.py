@@ -37,6 +37,8 @@ class BreakingPoint(BaseResult, kind="breaking_point"):
 class Audit(BaseResult, kind="audit"):
     """`summary` has a row for each disturbance, the weakest point first."""
 
+    _most_rows = 200
+
     @property
     def curves(self) -> pd.DataFrame:
         """The mean at every strength tried."""
@@ -44,7 +46,7 @@ class Audit(BaseResult, kind="audit"):
 
     @property
     def examples(self) -> pd.DataFrame:
-        """For each disturbance that breaks the policy, the worst episode just past that point, for `replay`."""
+        """The worst episode just past each breaking point, for `replay`."""
         return self.tables["examples"]
 
     @property

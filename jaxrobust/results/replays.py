@@ -23,7 +23,7 @@ class Replay(BaseResult, kind="replay"):
     def video(
         self, path: str | os.PathLike[str] = "episode.mp4", *, baseline: bool = False, env: Any = None
     ) -> Any:
-        """Write the episode as an MP4 or a GIF, with its disturbed steps marked. A notebook shows what it returns.
+        """Write the episode as an MP4 or a GIF, with its disturbed steps marked. A notebook shows it.
 
         Args:
             baseline: Whether the same episode runs undisturbed beside it.

@@ -41,7 +41,8 @@ def replay(
 
     `condition` is a label or a position. Whichever of it and `episode` is left out is that of the worst
     episode. For an audit, it is a disturbance's name, by default that of the weakest point. Where the result
-    has several policies or variants, choose with its key columns: `policy="ppo", train_seed=1`, or `scale=0.5`.
+    has several policies or variants, choose with its key columns:
+    `policy="ppo", train_seed=1`, or `scale=0.5`.
 
     A saved result holds its own programs, unless they ran Python code on the host. Only then give `env`,
     `policy`, `disturbance` and `params` as the study got them, and a policy of several as `{name: policy}`.

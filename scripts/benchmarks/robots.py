@@ -98,13 +98,11 @@ def compare(env_id: str, physics: str, episodes: int, horizon: int = 1000) -> No
         lambda: jxr.evaluate(env, policy, sweep, episodes=episodes, horizon=horizon, progress=False), 1
     )
     table = timing.value.episodes
-    ours = table["length"].sum() / timing.warm
-    print(
-        f"  {env_id:<16}{ours:12,.0f} steps/s, {table['length'].mean():.0f} an episode, peak {peak_megabytes():,.0f} MB"
-    )
+    ours, length = table["length"].sum() / timing.warm, table["length"].mean()
+    print(f"  {env_id:<16}{ours:12,.0f} steps/s, {length:.0f} an episode, peak {peak_megabytes():,.0f} MB")
     envs = DummyVecEnv([lambda: gymnasium.make(env_id, max_episode_steps=horizon)] * 64)
     envs.seed(0)
-    count = 64 * max(round(150 / table["length"].mean()), 1)
+    count = 64 * max(round(150 / length), 1)
     theirs = timed(lambda: evaluate_policy(model, envs, count, return_episode_rewards=True, warn=False), 0)
     check_agreement("Stable-Baselines3", table["episode_return"][:episodes], theirs.value[0])
     act = jax.jit(jax.vmap(policy))

@@ -2,6 +2,7 @@
 
 import importlib.util
 import sys
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -67,7 +68,8 @@ def _make(env_id: str, arguments: dict[str, Any]) -> Adapter:
 
     @quiet
     def make() -> gymnasium.Env:
-        with blaming(f"Making {env_id}"):
+        with blaming(f"Making {env_id}"), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*is out of date")  # An agent needs the version that it knows.
             return gymnasium.make(env_id.removeprefix(PREFIX), **own)
 
     if not env_id.startswith(PREFIX) and (adapter := _adapt(make(), physics)):

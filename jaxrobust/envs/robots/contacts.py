@@ -73,7 +73,7 @@ class Rubbing:
         return (xp.minimum if self.rule == rules.mjFRICMIX_MIN else xp.maximum)(first, second)
 
     def unmixed(self, friction: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Values [lanes, geoms] that mix to each lane's `friction`, and the lanes for which there are none."""
+        """Values [lanes, geoms] that mix to each lane's `friction`, and the lanes that have none."""
         values = np.full((len(friction), len(own)), np.inf)
         for contact in np.flatnonzero(self.is_mixed):
             for geom in self.sources[contact]:

@@ -20,7 +20,7 @@ _MOST_GEOMS = 10_000
 def pictures(
     model: mujoco.MjModel, camera_id: int | None, view: Mapping[str, Any] | None, poses: Iterable[np.ndarray]
 ) -> Iterator[np.ndarray]:
-    """The model at each `qpos`, through Gymnasium's camera for it. A pose that has diverged repeats the last."""
+    """The model at each `qpos`, through Gymnasium's camera. A pose that has diverged repeats the last."""
     model, camera = copy.copy(model), mujoco.MjvCamera()
     model.vis.global_.offwidth, model.vis.global_.offheight = _WIDTH, _HEIGHT
     # In software, shadows, reflections and smooth edges would take nine tenths of the time.

@@ -19,6 +19,9 @@ from jaxrobust.envs.robots.model import Model
 from jaxrobust.envs.robots.parameters import FIELDS, INERTIAL, OPTIONS
 from jaxrobust.envs.robots.simulator import STATE, Simulator, has_diverged, in_terms, is_unphysical
 
+_FIRMEST_FRICTION = 0.05
+_LEAST_FRICTION = {"float32": 5e-4, "float64": mujoco.mjMINMU}
+
 
 @dataclasses.dataclass(frozen=True)
 class MJX(Simulator):
@@ -94,8 +97,10 @@ def _with_friction(changed: mjx.Model, model: Model, arrays: Mapping[str, Array]
         rubbing.is_mixed[:, None], jnp.stack([spin, roll, roll], 1), contacts["friction"][:, 2:]
     )
     sliding = arrays["friction"][:, None] * (contacts["friction"][:, :2] / contacts["friction"][:, :1])
-    friction = jnp.concatenate([jnp.maximum(sliding, mujoco.mjMINMU), turning], axis=1)
+    friction = jnp.concatenate([jnp.maximum(sliding, _LEAST_FRICTION[sliding.dtype.name]), turning], axis=1)
     added: dict[str, Any] = pair_settings(contacts) | {"friction": friction, "gap": np.zeros(len(friction))}
+    if friction.dtype == jnp.float32 and model.mj.opt.cone == mujoco.mjtCone.mjCONE_PYRAMIDAL:
+        added |= _no_firmer(contacts, friction[:, :1], model.mj.opt.timestep)
     added["geom1"], added["geom2"] = contacts["geom"].T
     kept = np.array([number for both, number in listed.items() if both not in rubbing.geoms], int)
     fields = {}
@@ -106,12 +111,30 @@ def _with_friction(changed: mjx.Model, model: Model, arrays: Mapping[str, Array]
     return changed.replace(npair=len(kept) + len(friction), **fields)
 
 
+def _no_firmer(contacts: Mapping[str, np.ndarray], friction: Array, timestep: float) -> dict[str, Array]:
+    """A pyramid's firmness grows as 1/friction², until MJX's float32 solver gives NaN.
+
+    So below `_FIRMEST_FRICTION`, where it is as good as rigid, a lower impedance keeps the firmness as it is
+    there. `solref` in its direct form then keeps the acceleration that the contact aims for.
+    """
+    solref, solimp = contacts["solref"], contacts["solimp"]
+    time, ratio = np.maximum(solref[:, :1], 2 * timestep), solref[:, 1:]
+    direct = np.where(solref > 0, -np.concatenate([(time * ratio) ** -2.0, 2 / time], axis=1), solref)
+    share = (friction / _FIRMEST_FRICTION) ** 2
+    factor = share / (1 - solimp[:, 1:2] * (1 - share))
+    lowered = jnp.concatenate([factor * solimp[:, :2], solimp[:, 2:]], axis=1)
+    return {
+        "solref": jnp.where(share < 1, factor * direct, solref),
+        "solimp": jnp.where(share < 1, lowered, solimp),
+    }
+
+
 def _placed(model: mjx.Model, data: mjx.Data) -> mjx.Data:
     return mjx.tendon(model, mjx.com_pos(model, mjx.kinematics(model, data)))
 
 
 def _constants(model: mjx.Model, mj: mujoco.MjModel) -> dict[str, jax.Array]:
-    """How readily each body, joint and tendon gives way in the model's first pose. Contacts scale with that."""
+    """How readily each body, joint and tendon gives way in the first pose. Contacts scale with that."""
     below = np.eye(mj.nbody)
     for body in range(mj.nbody - 1, 0, -1):
         below[mj.body_parentid[body]] += below[body]

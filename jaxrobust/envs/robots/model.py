@@ -77,7 +77,7 @@ class Model:
             )
 
     def inert(self, in_jax: bool) -> dict[str, str]:
-        """Why each parameter that can have no effect has none. Physics `in_jax` keeps the model's features."""
+        """Why each parameter without an effect has none. Physics `in_jax` adds no feature to a model."""
         mj, fixed = self.mj, self.mj.body_weldid == 0
         unused: dict[str, tuple[Any, str]] = {
             "friction": (False, "it has no contact with friction"),

@@ -75,7 +75,7 @@ class Physics(Attributes, Overlapping):
             array = parts[name].array if name in parts else name
             if name in parts:
                 values[array] = parts[name].write(values[array], changes[name])
-            elif np.ndim(values.get(name)) > np.ndim(changes[name]):
+            elif np.ndim(values.get(name, 0)) > np.ndim(changes[name]):
                 values[name] = jnp.full_like(values[name], changes[name])
             else:
                 values[name] = changes[name]

@@ -23,7 +23,7 @@ TERMS = 3  # A float64 is exactly the sum of this many float32s.
 class Simulator(Kernel):
     """`substeps` of a model's motion. With none, it only derives the fields that a task `reads`.
 
-    The operands of `over_lanes` are the state, the control, whether the lane is idle, and the model's `arrays`.
+    The operands are the state, the control, whether the lane is idle, and the model's `arrays`.
     A state is the fields of `STATE` end to end, as `TERMS` rows whose sum is its value. So MuJoCo's float64
     passes through a float32 program unharmed, and a small movement far down the track keeps its digits.
     A lane that diverges gives NaN, and an idle one anything finite.

@@ -34,7 +34,7 @@ def task_of(env: gymnasium.Env) -> Task | None:
 
 
 def _is_untouched(layer: gymnasium.Env) -> bool:
-    """Whether its methods are all Gymnasium's own. A trial would miss a change that acts only now and then."""
+    """Whether its methods are all Gymnasium's own. A trial would miss a change that seldom acts."""
     kinds = type(layer).__mro__
     functions = [getattr(member, "fget", member) for kind in kinds for member in vars(kind).values()]
     homes = {each.__globals__["__name__"].partition(".")[0] for each in functions if inspect.isfunction(each)}

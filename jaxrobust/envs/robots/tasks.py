@@ -43,7 +43,7 @@ class Task:
         return _xp(now["qpos"]).concat([now["qpos"][skipped:], *(x.ravel() for x in self.senses(now))])
 
     def judge(self, now: Fields, moved: Array, action: Array) -> tuple[Array, Array, Info]:
-        """The reward, whether the episode has terminated, and `info`. `moved` is the change in its position."""
+        """The reward, whether it has terminated, and `info`. `moved` is the change in its position."""
         xp, given = _xp(action), self.given
         velocity, healthy = self.position(moved, now) / self.dt, xp.asarray(self.is_healthy(now))
         ends = bool(given.get("terminate_when_unhealthy"))

@@ -98,7 +98,7 @@ class Line:
         return sorted(set(points.round() if self.whole else points) - set(bracket))
 
     def next_strength(self) -> float | None:
-        """One more, by bisection: among its `strengths` at the crossing and its interval's ends, then between."""
+        """By bisection: among its `strengths` at the crossing and its interval's ends, then between."""
         strength, (low, middle, high) = np.r_[self.curve["strength"], np.inf], self._edges()
         for edge in [len(self.curve) if edge is None else edge for edge in (middle, high, low)]:
             rungs = self.strengths[(self.strengths > strength[edge - 1]) & (self.strengths < strength[edge])]

@@ -17,7 +17,7 @@ from jaxrobust.envs.protocol import Adapter, HostAdapter
 def pictures_of(
     adapter: Adapter, params: Params, steps: Steps, run_again: Callable[[], Any], shown: Sequence[int]
 ) -> Iterator[np.ndarray]:
-    """After each `shown` number of its `steps`. An environment on the host is filmed as the episode runs again."""
+    """After each `shown` number of its `steps`. On the host, the episode is filmed as it runs again."""
     for driver in "SDL_VIDEODRIVER", "SDL_AUDIODRIVER":  # Or pygame looks for a screen and a sound card.
         os.environ.setdefault(driver, "dummy")
 

@@ -15,7 +15,7 @@ from jaxrobust.studies.machinery.faults import Fault
 from jaxrobust.studies.machinery.trials import Trials
 
 _ROUNDS, _TOLERANCE = 3, 0.03
-# For a simulator: the seconds of one core that a first pass over all faults should take, at so many strengths each.
+# For a simulator: the seconds of one core for a first pass over all faults, at so many strengths each.
 _BUDGET, _STRENGTHS = 120, 6
 _LEAST_EPISODES, _WEAKEST = 8, 6
 
@@ -23,7 +23,7 @@ Found = list[tuple[Fault, Line]]
 
 
 class Survey:
-    """After `run`, `failures` has the faults whose episodes raised an error, and `notes` what a reader must know."""
+    """After `run`, `failures` has the faults that raised an error, and `notes` what a reader must know."""
 
     def __init__(self, trials: Trials, cases: Cases, criterion: Criterion) -> None:
         self._trials, self._cases, self._criterion = trials, cases, criterion
@@ -64,7 +64,7 @@ class Survey:
         return found
 
     def _thriftily(self, families: list[Found], seconds: float) -> Found:
-        """By bisection on a few episodes, each of which takes `seconds`. The weakest then get all episodes."""
+        """By bisection on a few episodes, each of which takes `seconds`. The weakest then get all."""
         found = [pair for family in families for pair in family]
         for family in families:
             self._trials.setup.expect(greatest_of([line for _, line in family]))

@@ -54,7 +54,7 @@ class Simulated:
 
     @contextlib.contextmanager
     def resetting(self, start: Mapping[str, np.ndarray]) -> Iterator[None]:
-        """A start takes the place of the state that the environment sets, so that its wrappers observe it."""
+        """A start replaces the state that the environment sets, so that its wrappers observe it."""
         env, set_state = self._env, self._env.set_state
         self._edit()
         with contextlib.ExitStack() as afterwards:

@@ -157,12 +157,14 @@ class MemberPool:
             observation = self._observations(lanes, [self._lost if x is None else x for x in observations])
         return Response(observation, self._states(lanes), reward, terminated, truncated, info)
 
+    @np.errstate(over="ignore")  # A simulation that diverges outgrows float32.
     def _states(self, lanes: np.ndarray) -> State:
         for lane in lanes if self._shown else ():
             for name, values in self._members[lane].simulated.state().items():
                 self._shown[name][lane] = values
         return self._blank.state.replace(**{name: x.copy() for name, x in self._shown.items()})
 
+    @np.errstate(invalid="ignore")
     def _push(self, chosen: np.ndarray, state: State) -> None:
         """By the change that a disturbance has made, as the state that it met was rounded."""
         changes = {name: getattr(state, name).astype(float) - x for name, x in self._shown.items()}

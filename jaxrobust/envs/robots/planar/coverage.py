@@ -1,4 +1,4 @@
-"""What the planar step has. A feature that is not listed here, a future one too, must be absent from the model."""
+"""What the planar step has. A model must lack every feature that is not listed here, a future one too."""
 
 from collections.abc import Iterator
 
@@ -10,30 +10,44 @@ from jaxrobust.envs.robots.model import Model
 _MOST_JOINTS, _MOST_CONTACTS = 16, 48  # More take longer to compile than MuJoCo would to run.
 _ROUNDING = 1e-12
 
-# These are read by the step, checked below, or without effect on the motion. Others must be MuJoCo's defaults.
+# These are read by the step, checked below, or harmless. Others must have MuJoCo's defaults.
 _OPTIONS = """
     timestep gravity integrator solver iterations tolerance ls_iterations ls_tolerance jacobian magnetic
     disableflags enableflags fricmix solmix ccd_iterations ccd_tolerance sdf_initpoints sdf_iterations
 """
 # The same for counts and arrays, where the others must be 0.
 _COUNTS = """
-    nq nv nu nout nactuator nbody njnt ngeom npair nexclude ntree nM nB nC nD nJmom nbvh nbvhstatic nkey nsite ncam
-    nlight nmat ntex ntexdata nsensor nsensordata nnumeric nnumericdata ntext ntextdata ntuple ntupledata nnames
-    nnames_map npaths narena nbuffer njmax nconmax nuserdata nuser_body nuser_jnt nuser_geom nuser_site nuser_cam
-    nuser_actuator nuser_sensor nmesh nmeshvert nmeshnormal nmeshtexcoord nmeshface nmeshgraph nmeshpoly
-    nmeshpolyvert nmeshpolymap nmeshdegmax nmeshhullblk nmeshhullvert npolygonmax
+    nq nv nu nout nactuator nbody njnt ngeom npair nexclude ntree nM nB nC nD nJmom nbvh nbvhstatic nkey
+    nsite ncam nlight nmat ntex ntexdata nsensor nsensordata nnumeric nnumericdata ntext ntextdata ntuple
+    ntupledata nnames nnames_map npaths narena nbuffer njmax nconmax nuserdata nuser_body nuser_jnt
+    nuser_geom nuser_site nuser_cam nuser_actuator nuser_sensor nmesh nmeshvert nmeshnormal nmeshtexcoord
+    nmeshface nmeshgraph nmeshpoly nmeshpolyvert nmeshpolymap nmeshdegmax nmeshhullblk nmeshhullvert
+    npolygonmax
 """
 _ARRAYS = {
-    "body": """parentid rootid weldid mocapid jntnum jntadr dofnum dofadr treeid geomnum geomadr simple sameframe pos
-        quat ipos iquat mass subtreemass inertia invweight0 margin user plugin contype conaffinity bvhadr bvhnum""",
-    "jnt": """type qposadr dofadr bodyid group limited solref solimp pos axis stiffness range margin user actuatorid
-        plasticadr""",
-    "dof": "bodyid jntid parentid treeid Madr simplenum solref solimp armature damping invweight0 M0 length",
-    "geom": """type contype conaffinity condim bodyid dataid matid group priority plugin sameframe solref solimp size
-        aabb rbound pos quat friction margin gap user rgba castshadow""",
-    "pair": "dim geom1 geom2 signature solref solimp margin gap friction",
-    "actuator": """trnid actadr historyadr plugin group ctrllimited ctrlrange forcelimited forcerange gainprm dynprm biasprm
-        gear acc0 length0 lengthrange user ctrladr ctrlnum outadr outnum""",
+    "body": """
+        parentid rootid weldid mocapid jntnum jntadr dofnum dofadr treeid geomnum geomadr simple sameframe
+        pos quat ipos iquat mass subtreemass inertia invweight0 margin user plugin contype conaffinity
+        bvhadr bvhnum
+    """,
+    "jnt": """
+        type qposadr dofadr bodyid group limited solref solimp pos axis stiffness range margin user
+        actuatorid plasticadr
+    """,
+    "dof": """
+        bodyid jntid parentid treeid Madr simplenum solref solimp armature damping invweight0 M0 length
+    """,
+    "geom": """
+        type contype conaffinity condim bodyid dataid matid group priority plugin sameframe solref solimp
+        size aabb rbound pos quat friction margin gap user rgba castshadow
+    """,
+    "pair": """
+        dim geom1 geom2 signature solref solimp margin gap friction
+    """,
+    "actuator": """
+        trnid actadr historyadr plugin group ctrllimited ctrlrange forcelimited forcerange gainprm dynprm
+        biasprm gear acc0 length0 lengthrange user ctrladr ctrlnum outadr outnum
+    """,
 }
 
 

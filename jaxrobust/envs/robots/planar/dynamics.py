@@ -1,8 +1,8 @@
 """The motion of one planar robot. Nothing here branches or loops at run time, so it vectorises across lanes.
 
-MuJoCo's acceleration `a` minimises ½ aᵀ M a − aᵀ f, plus a quadratic for each constraint that pushes. Given those
-that push, it solves one linear system. Newton's method takes them from a guess, solves, and has converged
-when the same ones push at the solution.
+MuJoCo's acceleration `a` minimises ½ aᵀ M a − aᵀ f, plus a quadratic for each constraint that pushes.
+Given those that push, it solves one linear system. Newton's method takes them from a guess, solves, and has
+converged when the same ones push at the solution.
 """
 
 from collections.abc import Sequence
@@ -111,7 +111,10 @@ def attempt(linkage: Linkage, given: Given, progress: Progress, torques: Vector)
 
 
 def proceed(linkage: Linkage, wanted: int, progress: Progress, found: Attempt) -> Progress:
-    """To the integrator's next stage if the attempt has converged, or else to a better guess. It stops at `wanted`."""
+    """To the integrator's next stage if the attempt has converged, or else to a better guess.
+
+    A lane stands still once it has `wanted` solutions.
+    """
     qpos, guess, tries, solution = progress.qpos, progress.guess, progress.tries, found.solution
     change, size = (total(*map(abs, x)) for x in (plus(solution, guess, -1.0), solution))
     # A lane that has diverged counts as converged, so that it keeps no other waiting.

@@ -112,7 +112,7 @@ class Lanes:
             Progress.at(self._linkage, inputs.qpos, inputs.qvel, inputs.guess)
         )
 
-        # One array is carried, as XLA would copy each of many. Each of the three parts is short enough for one loop.
+        # One array is carried, as XLA would copy each of many. Each of the three parts fits one loop.
         def following(carry: jax.Array) -> jax.Array:
             own, progress = (
                 self._unpacked(table),

@@ -87,7 +87,7 @@ def read_statistics(path: Path, entries: Entries) -> Weights | None:
 def without_contact_forces(
     checkpoint: Checkpoint, entries: Entries, statistics: Weights | None
 ) -> Weights | None:
-    """Statistics that hold the contact forces at 0, for an Ant or a Humanoid that never met any in training.
+    """Statistics that hold the contact forces at 0, for an Ant or a Humanoid that was trained so.
 
     mujoco-py left them at 0, and today's MuJoCo does not. Such an agent's weights for them are untrained.
     """
