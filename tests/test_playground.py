@@ -67,7 +67,9 @@ def test_a_parameter_without_effect_is_refused(task, change, message):
 
 
 def test_a_walker_slips_when_it_is_pushed():
-    env = pytest.importorskip("mujoco_playground").registry.load("WalkerWalk", config_overrides={"impl": "jax"})
+    env = pytest.importorskip("mujoco_playground").registry.load(
+        "WalkerWalk", config_overrides={"impl": "jax"}
+    )
     # With its own two iterations, MuJoCo's solver is far from Coulomb's law on ice.
     env._mjx_model = env.mjx_model.tree_replace({"opt.iterations": 30, "opt.ls_iterations": 30})
     mass = env.mj_model.body_mass.sum() + 2 * env.mj_model.body("torso").mass[0]

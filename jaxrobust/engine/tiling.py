@@ -82,8 +82,10 @@ def around_simulator(rows: int, microseconds: float, device: Device) -> Tiling:
 
     There are enough lanes to spread the cost of that call, and few widths, so that a search compiles once.
     """
-    widths = _SIMULATED_LANES[: 2 if microseconds > _LIGHT_STEP_MICROSECONDS else None]
-    width = max((width for width in widths if 4 * width <= rows), default=widths[0])
+    if microseconds > _LIGHT_STEP_MICROSECONDS:
+        width = _SIMULATED_LANES[rows > _SIMULATED_LANES[1]]
+    else:  # An idle lane's policy then costs as much as a live one's physics.
+        width = max((each for each in _SIMULATED_LANES if 4 * each <= rows), default=_SIMULATED_LANES[0])
     return Tiling(width, width * _SIMULATED_ROWS_PER_LANE, cpu=device.platform == "cpu", rewritten=False)
 
 

@@ -19,9 +19,12 @@ from benchmarks.timing import ROOT, case, check_agreement, peak_megabytes, timed
 SECONDS = 3  # For each baseline.
 LANES = 256
 SMALL_STUDY = """
+import time
 import jaxrobust as jxr
+evaluate, began = jxr.evaluate, time.perf_counter()
 policy = jxr.load_policy("envs/hopper/ppo", "Hopper-v5")
-jxr.evaluate("Hopper-v5", policy, jxr.sweep(jxr.ParameterScale, mass=[0.8, 1.2]), episodes=16, progress=False)
+evaluate("Hopper-v5", policy, jxr.sweep(jxr.ParameterScale, mass=[0.8, 1.2]), episodes=16, progress=False)
+print(f"  loading and evaluating {time.perf_counter() - began:.1f} s")
 """
 
 
@@ -86,9 +89,11 @@ def bare_rate(env_id: str, act: Callable[..., Any]) -> float:
 
 
 def compare(env_id: str, physics: str, episodes: int, horizon: int = 1000) -> None:
+    import mujoco
     from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.vec_env import DummyVecEnv
 
+    mujoco.set_mju_user_warning(lambda _: None)  # HalfCheetah's file draws one each time that it loads.
     (model, policy), (env, _) = agents(env_id), jxr.make(env_id, physics=physics)
     scales = {"mass": [0.8, 1.2], "friction": [0.7, 1.3] if physics == "planar" else [1]}
     sweep = jxr.chain(
@@ -141,4 +146,4 @@ def robots_first_call() -> None:
     with tempfile.TemporaryDirectory() as cache:
         settings = {"cwd": ROOT, "env": os.environ | {"XDG_CACHE_HOME": cache}, "check": True}
         timing = timed(functools.partial(subprocess.run, [sys.executable, "-c", SMALL_STUDY], **settings), 1)
-    print(f"  first process {timing.first:.1f} s, second {timing.warm:.1f} s")
+    print(f"  with imports: first process {timing.first:.1f} s, second {timing.warm:.1f} s")

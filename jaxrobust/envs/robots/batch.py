@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 
 import jax
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 from mujoco.batch import Batch, SimulationError
@@ -30,7 +31,13 @@ class MuJoCo(Simulator):
     name, in_jax, microseconds = "mujoco", False, 1.0
 
     def over_lanes(self, on_cpu: bool, *operands: jax.Array) -> Leaves:
-        return on_host(self.run, self.results(*operands), on_cpu, *operands)
+        results, idle = self.results(*operands), operands[2]
+        call = functools.partial(on_host, self.run, results, on_cpu, *operands)
+        return (
+            call()
+            if self.substeps
+            else jax.lax.cond(idle.all(), lambda: [jnp.zeros_like(x) for x in results], call)
+        )
 
     def run(
         self, state: np.ndarray, control: np.ndarray, idle: np.ndarray, *arrays: np.ndarray

@@ -79,7 +79,7 @@ class Simulated:
 
     @contextlib.contextmanager
     def stepping(self) -> Iterator[None]:
-        """Our forces are added to the environment's own. MuJoCo warns of a divergence, and silently resets."""
+        """Our forces add to the environment's own. MuJoCo warns of a divergence, and silently resets."""
         self._edit()
         data = self._env.data
         warnings, own = data.warning.number.copy(), data.xfrc_applied.copy()

@@ -102,8 +102,8 @@ def without_contact_forces(
     if not is_zero[forces].all() or is_zero[: forces.start].mean() > 0.5:
         return None
     warnings.warn(
-        f"Channels {forces.start} to {width - 1}, the contact forces, were always 0 in this agent's training, "
-        "so it goes on seeing 0 there.",
+        f"Channels {forces.start} to {width - 1}, the contact forces, were always 0 in its training, "
+        "so this agent goes on seeing 0 there.",
         stacklevel=4,
     )
     blind = statistics or {
