@@ -182,6 +182,19 @@ def subclassed():
     return gymnasium.wrappers.TimeLimit(Own(), 100)
 
 
+def test_a_subclass_keeps_its_own_parameters_beside_the_physics():
+    class Own(type(make("Hopper-v5").unwrapped)):
+        gravity, bonus = -9.81, 0.0
+
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, self.bonus + self.model.opt.gravity[2] + self.model.body_mass[1], *rest
+
+    change = jxr.ParameterChange(gravity_z=-5, bonus=100)
+    result = jxr.evaluate(Own, still, change, params={"torso_mass": 2}, episodes=1, horizon=1)
+    assert result.episodes["episode_return"].tolist() == pytest.approx([2 - 9.81, 97])
+
+
 def patched():
     env = make("Hopper-v5")
     env.unwrapped.control_cost = lambda action: 1.0

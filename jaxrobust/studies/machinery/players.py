@@ -43,12 +43,16 @@ class Player(abc.ABC):
 
     def undisturbed(self) -> "Player":
         """With every disturbance off, and with nominal parameters."""
-        twin, nominal = copy.copy(self), {f"params.{name}": x for name, x in self.settings["params"].items()}
+        twin, nominal = copy.copy(self), {f"params.{name}": x for name, x in self._nominal().items()}
         twin.row = {
             name: np.asarray(False if name.startswith("switches.") else nominal.get(name, x), x.dtype)
             for name, x in self.row.items()
         }
         return twin
+
+    @abc.abstractmethod
+    def _nominal(self) -> Mapping[str, Any]:
+        """The study's own parameters, or at least those that its row sets."""
 
     @abc.abstractmethod
     def _play(self) -> tuple[Outcomes, Steps]: ...
@@ -74,6 +78,9 @@ class JobPlayer(Player):
         return self._job.task.adapter, reset_params(
             self._job.task, jax.tree.map(jax.numpy.asarray, self._row())
         )
+
+    def _nominal(self) -> Mapping[str, Any]:
+        return named_fields(self._job.task.params)
 
     def _row(self) -> Any:
         return jax.tree.unflatten(jax.tree.structure(self._job.rows), self.row.values())
@@ -106,6 +113,11 @@ class SavedPlayer(Player):
                 f"Its model was edited, or is from another release of MuJoCo. Give {settings['env']} as env=."
             )
         return adapter, params
+
+    def _nominal(self) -> Mapping[str, Any]:
+        stored = self.settings["params"]  # Only the small ones.
+        drawn = {name.removeprefix("params.") for name in self.row if name.startswith("params.")}
+        return stored if drawn <= stored.keys() else named_fields(self.environment(None)[1]) | stored
 
 
 def rebuilt(

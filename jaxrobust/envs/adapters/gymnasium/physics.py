@@ -43,6 +43,10 @@ class Simulated:
         self._is_stale = self.has_diverged = False
         self._forces = np.zeros((model.mj.nbody, 6))
 
+    def has(self, name: str) -> bool:
+        """The model's arrays come before any attribute of the same name, such as a `gravity` of its own."""
+        return name in self._model.arrays or not hasattr(self._env, name)
+
     def set(self, name: str, value: np.ndarray) -> None:
         self._given[name], self._is_stale = value[None], True
 

@@ -92,7 +92,7 @@ class Member:
 
     def set_parameter(self, name: str, value: np.ndarray) -> None:
         """A value that float32 cannot tell from the original is the original, to its last digit."""
-        if self.simulated and not hasattr(self.env.unwrapped, name):
+        if self.simulated and self.simulated.has(name):
             return self.simulated.set(name, value)
         original = self._original(self.env.unwrapped, name)
         same = (value == as_numbers(original)).all()

@@ -1,6 +1,7 @@
 """An environment's step for many planar robots, between flat arrays that have a row for each."""
 
 import functools
+import operator
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxrobust.core.aliases import Array, Tree
-from jaxrobust.core.vectors import KNOWN_RELEASES, in_few_loops, rewrites_are_on
+from jaxrobust.core.vectors import KNOWN_RELEASES, in_few_loops
 from jaxrobust.envs.robots.model import Model
 from jaxrobust.envs.robots.parameters import INERTIAL
 from jaxrobust.envs.robots.planar import dynamics
@@ -55,15 +56,18 @@ class Lanes:
             [jnp.broadcast_to(x.reshape(len(x), -1), (lanes, x[0].size)) for x in leaves], axis=1
         )
 
-    def advance(self, rows: jax.Array, on_cpu: bool, count: Array | None = None) -> jax.Array:
+    def advance(self, rows: jax.Array, for_cpu: bool, count: Array | None = None) -> jax.Array:
         """Of the first `count` rows at least. Each robot starts from x = 0."""
-        if not (on_cpu and rewrites_are_on() and jax.__version_info__[:2] in KNOWN_RELEASES):
-            return self._advance(lambda function, *arguments: function(*arguments), rows)
+        elementwise = (
+            in_few_loops if for_cpu and jax.__version_info__[:2] in KNOWN_RELEASES else operator.call
+        )
+        if count is None and not for_cpu:
+            return self._advance(elementwise, rows)
         size = min(CHUNK, -(-len(rows) // 16) * 16)
         chunks = jnp.pad(rows, [(0, -len(rows) % size), (0, 0)], "edge").reshape(-1, size, self.width)
 
         def advance(number: Array, results: jax.Array) -> jax.Array:
-            return results.at[number].set(self._advance(in_few_loops, chunks[number]))
+            return results.at[number].set(self._advance(elementwise, chunks[number]))
 
         results = jnp.zeros((len(chunks), size, 3 * self.joints + 1), rows.dtype)
         results = lax.fori_loop(0, len(chunks) if count is None else -(-count // size), advance, results)

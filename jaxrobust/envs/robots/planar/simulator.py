@@ -29,17 +29,17 @@ _TRIAL_LANES, _TRIAL_STEPS, _TRIAL_ERROR = 32, 24, 2e-3
 class Planar(Simulator):
     """Inside the caller's own program, on any device."""
 
+    rewritten: bool = dataclasses.field(default_factory=rewrites_are_on)
+
     name, microseconds = "planar", 0.04
 
     def over_lanes(self, on_cpu: bool, *operands: jax.Array) -> Leaves:
-        moved = _lanes(self.model, self.substeps).advance(self._rows(*operands), on_cpu)
+        moved = _lanes(self.model, self.substeps).advance(self._rows(*operands), on_cpu and self.rewritten)
         return [self._state(operands[0], moved, operands[3:])]
 
     def _rows(self, state: Array, control: Array, idle: Array, *arrays: Array) -> jax.Array:
-        given, lanes = (
-            dict(zip(self.model.arrays, arrays, strict=True)),
-            max(map(len, (state, control, idle, *arrays))),
-        )
+        given = dict(zip(self.model.arrays, arrays, strict=True))
+        lanes = max(map(len, (state, control, idle, *arrays)))
         return _lanes(self.model, self.substeps).pack(state[:, 0], control, given, lanes)
 
     def _state(self, before: Array, moved: Array, arrays: Sequence[Array]) -> jax.Array:
@@ -71,25 +71,22 @@ class SharedPlanar(Planar):
             *(given[name] != 0 for name in _UNCOVERED),
         ]
         uncovered = functools.reduce(jnp.logical_or, [x.reshape(len(x), -1).any(1) for x in outside])
-        flags = jnp.broadcast_to(
-            jnp.stack(jnp.broadcast_arrays(~idle & ~uncovered, ~idle & uncovered), 1), (len(rows), 2)
-        )
+        ours, theirs = (jnp.broadcast_to(~idle & flag, len(rows)) for flag in (~uncovered, uncovered))
         result = jax.ShapeDtypeStruct((len(rows), state.shape[2] + 1), state.dtype)
-        run = functools.partial(
-            self._run, _executable(self.model, self.substeps, state.dtype.name, rewrites_are_on())
-        )
-        [moved] = on_host(run, [result], on_cpu, rows, flags, *operands)
+        executable = _executable(self.model, self.substeps, state.dtype.name, self.rewritten)
+        run = functools.partial(self._run, executable)
+        [moved] = on_host(run, [result], on_cpu, rows, ours, theirs, *operands)
         return [self._state(state, moved, arrays)]
 
     def _run(
-        self, executable: Any, rows: np.ndarray, flags: np.ndarray, *operands: np.ndarray
+        self, executable: Any, rows: np.ndarray, ours: np.ndarray, theirs: np.ndarray, *operands: np.ndarray
     ) -> list[np.ndarray]:
         state, control, _, *arrays = operands
-        moved, chosen = np.zeros((len(rows), state.shape[2] + 1), rows.dtype), np.flatnonzero(flags[:, 0])
+        moved, chosen = np.zeros((len(rows), state.shape[2] + 1), rows.dtype), np.flatnonzero(ours)
         for first in range(0, len(chosen), _CAPACITY):
             lanes = chosen[first : first + _CAPACITY]
             moved[lanes] = _advance(executable, rows, lanes)
-        if (left := flags[:, 1] | (moved[:, -1] > 0)).any():
+        if (left := theirs | (moved[:, -1] > 0)).any():
             [after] = MuJoCo(self.model, self.substeps).run(state, control, ~left, *arrays)
             after = after.sum(1, dtype=float)
             after[:, 0] -= state[:, :, 0].sum(1, dtype=float)
@@ -145,7 +142,7 @@ def _advance(executable: Any, rows: np.ndarray, lanes: np.ndarray) -> np.ndarray
     memory = np.empty(size + 64, np.uint8)
     buffer = memory[-memory.ctypes.data % 64 :][:size].view(rows.dtype).reshape(_CAPACITY, -1)
     np.take(rows, lanes, axis=0, out=buffer[: len(lanes)], mode="clip")
-    buffer[len(lanes) : count if rewrites_are_on() else None] = buffer[0]
+    buffer[len(lanes) : count] = buffer[0]
     with jax.enable_x64(rows.dtype == np.float64):
         return np.asarray(executable(buffer, np.int32(count)))[: len(lanes)]
 
@@ -165,4 +162,4 @@ def _executable(model: Model, substeps: int, dtype: str, rewritten: bool) -> Any
     ]
     name = [repr(model), substeps, dtype, rewritten, *(file.read_bytes() for file in sources)]
     like = jax.ShapeDtypeStruct((_CAPACITY, lanes.width), dtype), jax.ShapeDtypeStruct((), np.int32)
-    return kept_executable(name, lambda rows, count: lanes.advance(rows, True, count), *like)
+    return kept_executable(name, lambda rows, count: lanes.advance(rows, rewritten, count), *like)
