@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxrobust.envs.robots.model import Model
 
-_MOST_JOINTS, _MOST_CONTACTS = 16, 48  # More take longer to compile than MuJoCo would to run.
+_MOST_JOINTS, _MOST_CONTACTS = 12, 24  # More take longer to compile than MuJoCo would to run.
 _ROUNDING = 1e-12
 
 # These are read by the step, checked below, or harmless. Others must have MuJoCo's defaults.

@@ -110,7 +110,8 @@ def _agrees(model: Model, substeps: int) -> bool:
     mj, generator, dtype = model.mj, np.random.default_rng(0), jax.dtypes.canonicalize_dtype(float)
 
     def changed(name: str, nominal: np.ndarray) -> np.ndarray:
-        factors = generator.uniform(0.7, 1.4, (_TRIAL_LANES, *nominal.shape))
+        # Friction changes as a whole, which MuJoCo's geoms can always follow.
+        factors = generator.uniform(0.7, 1.4, (_TRIAL_LANES, *([1] if name == "friction" else nominal.shape)))
         values = 30 * (factors - 1) if name == "xfrc_applied" else nominal * factors
         values[::2] = nominal
         return values.astype(dtype)
