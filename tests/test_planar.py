@@ -236,7 +236,7 @@ def test_what_it_lacks_is_stepped_by_mujoco():
         for physics in ("planar", "mujoco")
     )
     np.testing.assert_allclose(ours["episode_return"], theirs["episode_return"], atol=2e-3)
-    with pytest.raises(jxr.InputError, match="only MuJoCo itself adds a fluid"):
+    with pytest.raises(jxr.InputError, match="Only MuJoCo itself adds a fluid"):
         jxr.wrap("HalfCheetah-v5", jxr.ParameterChange(viscosity=3))
 
 
