@@ -36,6 +36,14 @@ def named_fields(tree: Tree) -> dict[str, Array]:
     return {path_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
+def whole_fields(tree: Tree) -> dict[str, Array]:
+    """`named_fields`, less those that are only parts of others."""
+    fields = named_fields(tree)
+    return (
+        {n: x for n, x in fields.items() if not tree.is_part(n)} if isinstance(tree, Overlapping) else fields
+    )
+
+
 def get_field(tree: Tree, name: str, what: str) -> Array:
     fields = named_fields(tree)
     if name not in fields:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -66,6 +66,12 @@ def as_conditions(disturbance: Any) -> list[Chain]:
     return conditions
 
 
+def structure_of(condition: Chain) -> Hashable:
+    """What conditions must share to run in one program."""
+    leaves, structure = jax.tree.flatten(condition)
+    return structure, *map(np.shape, leaves)
+
+
 def stacked(conditions: Sequence[Chain]) -> list[tuple[list[int], Chain, np.ndarray]]:
     """Groups of equal structure: their positions, their fields on axes [condition, 1], and who is disturbed.
 
@@ -73,9 +79,8 @@ def stacked(conditions: Sequence[Chain]) -> list[tuple[list[int], Chain, np.ndar
     """
     groups: dict[Any, list[int]] = {}
     for position, condition in enumerate(conditions):
-        leaves, structure = jax.tree.flatten(condition)
         if condition.parts:
-            groups.setdefault((structure, *map(np.shape, leaves)), []).append(position)
+            groups.setdefault(structure_of(condition), []).append(position)
     undisturbed = [position for position, condition in enumerate(conditions) if not condition.parts]
     result = []
     for members in groups.values() or [[]]:

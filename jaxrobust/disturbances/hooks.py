@@ -13,7 +13,7 @@ import numpy as np
 from jaxrobust.core.aliases import Array, Tree
 from jaxrobust.core.courses import differs
 from jaxrobust.core.errors import InputError, blaming, expecting, unknown
-from jaxrobust.core.fields import Overlapping, named_fields
+from jaxrobust.core.fields import named_fields, whole_fields
 from jaxrobust.core.spaces import shapes_of
 from jaxrobust.disturbances.protocol import Chain, Disturbance
 from jaxrobust.disturbances.step import Step, World
@@ -76,8 +76,8 @@ def channel_masks(part: Disturbance, value: Tree) -> list[Any]:
 
 def _changes(part: Disturbance, disturbed: Tree, value: Tree) -> Array:
     olds, flag = named_fields(value), False
-    for name, new in named_fields(disturbed).items():
-        if new is not olds[name] and not (isinstance(value, Overlapping) and value.is_part(name)):
+    for name, new in whole_fields(disturbed).items():
+        if new is not olds[name]:
             flag |= differs(new, olds[name])
     return flag if part.probability is None else flag & (part.probability > 0)
 

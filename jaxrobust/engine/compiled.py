@@ -37,13 +37,10 @@ class CompiledJob(Job):
         adapter, lanes = task.adapter.pure("the compiled loop"), getattr(task.policy, "lanes", None)
         if adapter.kernels and adapter.simulation:
             self.idles_freely = True
-            self.adopt(
-                list(around_simulator(conditions * episodes, adapter.simulation.microseconds, devices()[0]))
-            )
+            tiling = around_simulator(conditions * episodes, adapter.simulation.microseconds, devices()[0])
         else:
-            self.adopt(
-                list(choose_tiling(self.program, conditions, episodes, self.horizon, devices()[0], lanes))
-            )
+            tiling = choose_tiling(self.program, conditions, episodes, self.horizon, devices()[0], lanes)
+        self.adopt(list(tiling))
 
     def identity(self) -> Any:
         return [stage.code.jaxpr for stage in self.program.stages], self.program.columns, self.traced.operands

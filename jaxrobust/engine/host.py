@@ -15,7 +15,7 @@ from jaxrobust.core.aliases import Device, Leaves, Params
 from jaxrobust.core.devices import devices
 from jaxrobust.core.draws import Draws, is_key
 from jaxrobust.core.endings import RUNNING
-from jaxrobust.core.fields import Overlapping, named_fields
+from jaxrobust.core.fields import named_fields, whole_fields
 from jaxrobust.core.measures import Transition
 from jaxrobust.core.outcomes import Outcomes, extent
 from jaxrobust.core.tracing import Code
@@ -182,12 +182,7 @@ def _decide(task: Task, lane: Lane) -> Decision:
 def _varying(task: Task, params: Params) -> dict[str, jax.Array]:
     """The parameters that a row or a disturbance has touched. Only these travel to the host."""
     nominal = named_fields(task.params)
-    changed = {name: value for name, value in named_fields(params).items() if value is not nominal[name]}
-    return {
-        name: value
-        for name, value in changed.items()
-        if not (isinstance(params, Overlapping) and params.is_part(name))
-    }
+    return {name: value for name, value in whole_fields(params).items() if value is not nominal[name]}
 
 
 def _host(task: Task) -> HostAdapter:

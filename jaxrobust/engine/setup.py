@@ -21,7 +21,7 @@ from jaxrobust.core.fields import is_concrete, named_fields
 from jaxrobust.core.measures import Last, Measure, Transition, truth
 from jaxrobust.core.tracing import matmul_precision
 from jaxrobust.core.vectors import rewrites_are_on
-from jaxrobust.disturbances.conditions import greatest, stacked
+from jaxrobust.disturbances.conditions import greatest, stacked, structure_of
 from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.engine.cases import Cases
 from jaxrobust.engine.compiled import CompiledJob
@@ -81,7 +81,7 @@ class Setup:
 
     def expect(self, ceiling: Chain) -> None:
         """Conditions like this one will be no greater. Rounds of other strengths then share its trace."""
-        self._ceilings[_form(ceiling)] = ceiling
+        self._ceilings[structure_of(ceiling)] = ceiling
 
     def jobs(
         self, policy: AnyPolicy, conditions: Sequence[Chain], cases: Cases
@@ -93,7 +93,7 @@ class Setup:
             switches = (always,) * len(drawn) + (disturbed,) * len(fields.parts)
             per_episode = jax.tree.map(lambda x: x[None], (cases.params, cases.start))
             rows = Row(cases.numbers[None], Chain(drawn + fields.parts), switches, *per_episode)
-            most = self._ceilings.get(_form(own := greatest(fields)), own)
+            most = self._ceilings.get(structure_of(own := greatest(fields)), own)
             varies = self.follows and bool(rows.disturbance.parts or rows.params or cases.drawn)
             task = self.task(policy, Chain(cases.greatest.parts + most.parts), len(drawn) if varies else None)
             jobs.append((positions, kind(task, rows, len(positions), cases.count, self._traces)))
@@ -101,7 +101,6 @@ class Setup:
 
     def outcomes(self, policy: AnyPolicy, conditions: Sequence[Chain], cases: Cases) -> dict[str, jax.Array]:
         """Arrays [conditions, episodes, ...], by a pure computation that a caller can trace."""
-        self.adapter.pure("rollout")
         positions, jobs = zip(*self.jobs(policy, conditions, cases), strict=True)
         parts, order = [job.outcomes() for job in jobs], np.argsort(np.concatenate(positions))
         return jax.tree.map(lambda *x: jnp.concatenate(x)[order], *parts) if len(parts) > 1 else parts[0]
@@ -129,11 +128,6 @@ class Setup:
             "versions": _versions()
             | ({"mujoco": importlib.metadata.version("mujoco")} if simulation else {}),
         }
-
-
-def _form(chain: Chain) -> Any:
-    leaves, structure = jax.tree.flatten(chain)
-    return structure, *map(np.shape, leaves)
 
 
 def _check_nominal(adapter: Adapter, params: Params) -> None:

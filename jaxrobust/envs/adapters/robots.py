@@ -13,6 +13,7 @@ from jaxrobust.core.devices import devices
 from jaxrobust.core.errors import InputError, blaming
 from jaxrobust.envs.adapters.gymnasium.adapter import PREFIX, from_factory
 from jaxrobust.envs.adapters.gymnasium.physics import is_mujoco
+from jaxrobust.envs.adapters.gymnasium.pool import own_horizon
 from jaxrobust.envs.adapters.gymnax.adapter import GymnaxAdapter
 from jaxrobust.envs.protocol import Adapter, Family, PureAdapter
 
@@ -43,7 +44,7 @@ def _adapt(env: Env, physics: str = "auto") -> Adapter | None:
     from jaxrobust.envs.robots.stock import task_of
 
     task = task_of(env)
-    return None if task is None else RobotAdapter(Robot(env, task, physics))
+    return None if task is None else RobotAdapter(Robot(env, task, own_horizon(env), physics))
 
 
 def _ids(wanted: str) -> Iterable[str]:

@@ -15,7 +15,7 @@ from gymnax.environments import environment, spaces
 
 from jaxrobust.core.aliases import Array, Observation
 from jaxrobust.core.errors import InputError, unknown
-from jaxrobust.envs.protocol import Simulation
+from jaxrobust.envs.protocol import Fields, Simulation
 from jaxrobust.envs.robots import planar
 from jaxrobust.envs.robots.batch import MuJoCo
 from jaxrobust.envs.robots.model import Model
@@ -46,7 +46,7 @@ class RobotState(environment.EnvState):
 class Robot(environment.Environment[RobotState, Physics]):
     """Gymnasium's `env`, which is the stock `task`, with its model as it is now."""
 
-    def __init__(self, env: gymnasium.Env, task: Task, physics: str = "auto") -> None:
+    def __init__(self, env: gymnasium.Env, task: Task, limit: Fields, physics: str) -> None:
         if physics not in PHYSICS:
             raise unknown("physics", physics, PHYSICS)
         inner: Any = env.unwrapped
@@ -60,11 +60,7 @@ class Robot(environment.Environment[RobotState, Physics]):
         boxes: list[Any] = [env.observation_space, env.action_space]
         self._spaces = [spaces.Box(box.low, box.high, box.shape, float) for box in boxes]
         self._camera = inner.mujoco_renderer.camera_id, inner.mujoco_renderer.default_cam_config
-        limits = []
-        while isinstance(env, gymnasium.Wrapper):
-            limits += [env._max_episode_steps] if isinstance(env, gymnasium.wrappers.TimeLimit) else []
-            env = env.env
-        self._limit = {"max_steps_in_episode": np.int32(min(*limits, 2**31 - 1))} if limits else {}
+        self._limit = limit
         if physics == "planar" and (reason := planar.why_not(*self._job)):
             raise InputError(f"The planar step does not cover this model: {reason}.", about="physics")
 

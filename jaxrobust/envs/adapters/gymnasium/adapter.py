@@ -27,7 +27,7 @@ from jaxrobust.envs.adapters.gymnasium.pool import (
     Member,
     MemberPool,
     layers_of,
-    time_limits,
+    own_horizon,
     unseeded_generators,
 )
 from jaxrobust.envs.attributes import Attributes
@@ -65,8 +65,7 @@ class GymnasiumAdapter(HostAdapter):
         values, read, info = _try_out(first)
         self._generators = unseeded_generators(first)
         self._read = read | attributes.named_in_code(layers_of(first))
-        if limits := [layer._max_episode_steps for layer in time_limits(first)]:
-            values[_HORIZON] = np.asarray(min(*limits, 2**31 - 1), np.int32)
+        values |= own_horizon(first)
         self._model: Any = None
         self._camera: Camera | None = None
         state: State = HiddenState()

@@ -7,6 +7,7 @@ import importlib.util
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -61,25 +62,19 @@ class Simulated:
         """A start replaces the state that the environment sets, so that its wrappers observe it."""
         env, set_state = self._env, self._env.set_state
         self._edit()
-        with contextlib.ExitStack() as afterwards:
-            if start:
-                afterwards.callback(
-                    *(
-                        (setattr, env, "set_state", set_state)
-                        if "set_state" in vars(env)
-                        else (delattr, env, "set_state")
-                    )
-                )
-                env.set_state = lambda qpos, qvel: set_state(start.get("qpos", qpos), start.get("qvel", qvel))
+
+        def set_start(qpos: np.ndarray, qvel: np.ndarray) -> None:
+            set_state(start.get("qpos", qpos), start.get("qvel", qvel))
+
+        with mock.patch.object(env, "set_state", set_start) if start else contextlib.nullcontext():
             yield
         if any(not np.allclose(self.state()[name], values) for name, values in start.items()):
             raise InputError(
                 "The environment's reset does not end with set_state, so starts cannot be set.",
                 about="starts",
             )
-        self._is_stale = (
-            bool(self._originals) or env.model is not self._own
-        )  # A reset that draws its own physics may have undone ours.
+        # A reset that draws its own physics may have undone ours.
+        self._is_stale = bool(self._originals) or env.model is not self._own
 
     @contextlib.contextmanager
     def stepping(self) -> Iterator[None]:

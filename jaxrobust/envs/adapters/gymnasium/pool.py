@@ -44,6 +44,12 @@ def time_limits(env: gymnasium.Env) -> list[Any]:
     return [layer for layer in layers_of(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
 
 
+def own_horizon(env: gymnasium.Env) -> Fields:
+    """Its shortest time limit as a parameter, if it has any."""
+    limits = [layer._max_episode_steps for layer in time_limits(env)]
+    return {"max_steps_in_episode": np.asarray(min(*limits, 2**31 - 1), np.int32)} if limits else {}
+
+
 def unseeded_generators(env: gymnasium.Env) -> list[Place]:
     """Those of the layers, and of what they hold, that `reset(seed=0)` has left alone.
 
