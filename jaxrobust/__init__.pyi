@@ -60,6 +60,7 @@ from .disturbances import field as field
 from .disturbances import grid as grid
 from .disturbances import sweep as sweep
 from .engine.cluster import join_slurm as join_slurm
+from .envs.host.parameters import declare_parameter as declare_parameter
 from .envs.registry import make as make
 from .policies.formats.saved import save_policy as save_policy
 from .policies.host import from_numpy as from_numpy

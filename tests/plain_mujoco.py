@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 import jaxrobust as jxr
-from jaxrobust.envs.robots.model import quiet
+from jaxrobust.envs.robots.quiet import quiet
 
 make = quiet(gymnasium.make)
 FIELDS = {

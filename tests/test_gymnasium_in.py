@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium import spaces
+from hosts import SEED, TellsSeed, evaluate, seeds_of
 
 import jaxrobust as jxr
-
-evaluate = functools.partial(jxr.evaluate, progress=False)
 
 
 def lean(observation):
@@ -21,25 +20,6 @@ def lean(observation):
 
 def cartpole():
     return gymnasium.make("CartPole-v1")
-
-
-class TellsSeed(gymnasium.Wrapper):
-    """Reports each episode's seed in two halves, which float32 holds exactly."""
-
-    def reset(self, *, seed=None, options=None):
-        self.halves = np.array(divmod(seed, 2**16))
-        return super().reset(seed=seed, options=options)
-
-    def step(self, action):
-        *results, info = super().step(action)
-        return *results, info | {"seed": self.halves}
-
-
-SEED = {name: jxr.Last(lambda step, i=i: step.info["seed"][i]) for i, name in enumerate(("high", "low"))}
-
-
-def seeds_of(episodes):
-    return (episodes["high"].astype(int) * 2**16 + episodes["low"].astype(int)).tolist()
 
 
 def plain_length(seed, **attributes):
@@ -181,7 +161,7 @@ def test_a_wrappers_own_generator_differs_between_episodes_and_not_between_condi
 @pytest.mark.parametrize("streamed", [False, True])
 def test_draws_that_escape_the_seed_are_recorded_as_tabled_and_never_replayed(streamed, tmp_path):
     def env():
-        return gymnasium.wrappers.TransformReward(walk(), lambda _: random.random())
+        return gymnasium.wrappers.TransformReward(walk(), lambda _: np.random.default_rng().random())
 
     change, out = jxr.ParameterChange(gain=2), tmp_path if streamed else None
     result = evaluate(env, forward, change, episodes=5, record=3, out=out)
@@ -291,7 +271,7 @@ class Speaks(Walk):
         (Walk, {}, "give horizon="),
         (Speaks, {}, "Text space"),
         (unequal(), {}, "gravity is not the same"),
-        (gymnasium.wrappers.vector.NormalizeReward(unequal()), {}, "NormalizeReward wraps a whole vector"),
+        (gymnasium.wrappers.vector.ClipReward(unequal(), 0, 1), {}, "ClipReward wraps a whole vector"),
         (functools.partial(lambda env: env, walk()), {"episodes": 2}, "new environment on each call"),
         (lambda: 3, {}, "must return a gymnasium.Env"),
         ("Blackjak-v1", {}, "Did you mean 'Blackjack-v1'"),

@@ -13,8 +13,9 @@ mujoco = pytest.importorskip("mujoco")
 from plain_mujoco import make, playing  # noqa: E402
 
 from jaxrobust.envs.robots import planar  # noqa: E402
-from jaxrobust.envs.robots.model import Model, quiet  # noqa: E402
+from jaxrobust.envs.robots.model import Model  # noqa: E402
 from jaxrobust.envs.robots.planar import lanes, simulator  # noqa: E402
+from jaxrobust.envs.robots.quiet import quiet  # noqa: E402
 
 pytestmark = pytest.mark.slow
 AGENTS = {"Hopper": "trpo", "Walker2d": "trpo", "HalfCheetah": "sac"}

@@ -20,6 +20,7 @@ class Design:
     repeats: int = 1  # Runs of this many consecutive episodes share a start or a stratum.
     replicates: int = 1  # The episodes are this many independent quasi-random samples, end to end.
     weights: Any = None  # [episodes], for a weighted mean.
+    paired: bool = True  # Whether an episode meets the same start and draws in every condition.
 
 
 def cut_up(conditions: slice, episodes: slice, across: int, down: int) -> Iterator[Block]:

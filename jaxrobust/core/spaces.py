@@ -16,6 +16,26 @@ _FEW_CHANNELS = 16
 _UNBOUNDED = 1e30  # gymnax writes a missing bound as the greatest float.
 
 
+class Discrete(spaces.Discrete):
+    """`n` choices from `start` on. gymnax's own begin at 0."""
+
+    def __init__(self, n: int, start: int) -> None:
+        super().__init__(n)
+        self.start = start
+
+
+class Choices(spaces.Box):
+    """Several discrete choices, for which gymnax has no space. Unlike a Box's, its bounds are enforced."""
+
+
+def bounds_of(part: Space) -> tuple[Any, Any]:
+    """Both ends of a Box or a Discrete."""
+    if isinstance(part, spaces.Discrete):
+        start = part.start if isinstance(part, Discrete) else 0
+        return start, start + part.n - 1
+    return part.low, part.high
+
+
 def map_space(function: Callable[..., Any], space: Space, *values: Any) -> Any:
     """Apply `function(subspace, *parts)` to every Box or Discrete inside `space`."""
     if isinstance(space, spaces.Dict):
@@ -51,8 +71,10 @@ def fit_action(space: Space, action: Action) -> tuple[Action, Array]:
         fitted = value if value.dtype == _dtype(part) else value.astype(_dtype(part))
         if is_float(value) and not is_float(fitted):
             valid.append((fitted == value).all())
-        if isinstance(part, spaces.Discrete):
-            valid.append((fitted >= 0) & (fitted < part.n))
+        if isinstance(part, spaces.Discrete | Choices):
+            low, high = bounds_of(part)
+            within = (value >= low) & (value <= high)
+            valid.append(within.all() if part.shape else within)
         return fitted
 
     action = map_space(fit, space, action)
@@ -93,7 +115,7 @@ def draw_from(space: Space, like: Tree, uniform: Callable[[tuple[int, ...]], jax
     """A uniform draw from `space` in the form of `like`. Channels with no real bounds keep their value."""
 
     def draw(part: Space, value: jax.Array) -> jax.Array:
-        low, high = (0, part.n - 1) if isinstance(part, spaces.Discrete) else (part.low, part.high)
+        low, high = bounds_of(part)
         span = jnp.asarray(high, float) - low + (not is_float(value))
         drawn = low + span * uniform(value.shape)
         drawn = drawn if is_float(value) else jnp.minimum(jnp.floor(drawn), high)

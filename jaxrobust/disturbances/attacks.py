@@ -156,7 +156,7 @@ def _output(step: Step) -> Callable[[Any], jax.Array]:
             f"ObservationAttack needs a gradient, but {_named(policy)} makes a discrete choice and has no "
             "logits. Give it Policy(apply, params, logits=...), or use ObservationUniformNoise."
         )
-    return lambda shown: jnp.ravel(policy.logits(policy.params, shown))
+    return lambda shown: jnp.ravel(policy.logits(policy.params, step.world.whole(shown)))
 
 
 def _is_continuous(step: Step) -> bool:
@@ -166,7 +166,8 @@ def _is_continuous(step: Step) -> bool:
 def _actor(step: Step) -> Callable[[Any], Any]:
     """A policy that samples gets one key throughout, and not the one that it will really act with."""
     world, key = step.world, step.key()
-    return lambda shown: fit_action(world.adapter.action_space(world.params), world.policy(shown, key))[0]
+    space = world.adapter.action_space(world.params)
+    return lambda shown: fit_action(space, world.policy(world.whole(shown), key))[0]
 
 
 def _check_gradient(harm: Harm, like: jax.Array, policy: Policy) -> None:

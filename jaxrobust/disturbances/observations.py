@@ -56,8 +56,7 @@ class RandomObservation(Disturbance):
     probability: Any = field(least=0, most=1)
 
     def observation(self, observation: Observation, step: Step) -> Observation:
-        space = step.world.adapter.observation_space(step.world.params)
-        return draw_from(space, observation, step.uniform)
+        return draw_from(step.world.sensor_space, observation, step.uniform)
 
 
 class FalseDetection(OnObservation):

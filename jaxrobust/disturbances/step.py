@@ -3,12 +3,13 @@
 import copy
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxrobust.core.aliases import Array, Env, Memory, Params, State
+from jaxrobust.core.aliases import Array, Env, Memory, Observation, Params, Space, State
 from jaxrobust.core.draws import Draws, Shape
 from jaxrobust.envs.protocol import Adapter
 
@@ -26,6 +27,14 @@ class World:
     passing: Array = False  # Whether an impulse or a window has acted on this step.
     acting: Array = False  # Whether anything has.
     has_strength: Array = False  # Whether a condition's part would change something, in or out of its window.
+    # Where frames are stacked, a hook gets the newest alone. This gives the policy's observation from that.
+    whole: Callable[[Observation], Observation] = lambda frame: frame
+
+    @property
+    def sensor_space(self) -> Space:
+        """Of what an `observation` hook gets."""
+        frames = self.adapter.frames
+        return frames.space if frames else self.adapter.observation_space(self.params)
 
     @property
     def env(self) -> Env:

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import chex
@@ -23,10 +23,11 @@ from jaxrobust.core.spaces import fit_action, is_finite, shapes_of, zeros_of
 from jaxrobust.disturbances.hooks import Hooks
 from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.disturbances.step import World
-from jaxrobust.envs.protocol import Adapter, Response
-from jaxrobust.policies.policy import AnyPolicy, Percept
+from jaxrobust.envs.protocol import Acts, Adapter, Response
+from jaxrobust.policies.policy import AnyPolicy, Percept, acting_in
 
 ACTING = "_acting"  # A recorded field that only videos show.
+_FRAMES = "frames"  # Among the disturbances' memories: those of a stack, as the policy saw them.
 _LARGEST_RECORDED = 256  # Elements. Larger parts of the state and info, such as maps, are left out.
 
 
@@ -44,6 +45,9 @@ class Task:
     measures: Mapping[str, Measure]
     greatest: Chain  # Each of the disturbance's fields at its greatest over the rows.
     followed: int | None = None  # If episodes keep a digest of their course: how many parts are a scenario's.
+    acts: Callable[[str], Acts] = lambda name: (
+        Acts.ON_STEPS
+    )  # It has the values of `params`, which are traced.
 
 
 class Row(NamedTuple):
@@ -135,12 +139,19 @@ def reset_params(task: Task, row: Row) -> Params:
 def perceive(task: Task, lane: Lane) -> tuple[World, Observation]:
     """This step's world, and the observation as the policy gets it."""
     world = _world(task, lane.row, lane.step, lane.tally.state, lane.memories)
-    return world, _hooks(task, lane.row)(world, "observation", lane.observation)
+    hooks, frames = _hooks(task, lane.row), task.adapter.frames
+    if frames is None or not any("observation" in part.hooks() for part in hooks.chain.parts):
+        return world, hooks(world, "observation", lane.observation)
+    show = frames.showing(world.memories.get(_FRAMES), lane.step == 0, lane.observation)
+    world.whole = lambda frame: show(frame)[0]
+    seen, world.memories[_FRAMES] = show(hooks(world, "observation", frames.newest(lane.observation)))
+    return world, seen
 
 
 def act(task: Task, lane: Lane, seen: Observation) -> tuple[Action, Memory, dict[str, Array]]:
     """The policy's part of a step."""
-    with blaming(f"The policy, on an observation {shapes_of(seen)},"):
+    space = task.adapter.action_space(task.params)
+    with blaming(f"The policy, on an observation {shapes_of(seen)},"), acting_in(space):
         percept = Percept(seen, lane.last_action, lane.last_reward, lane.step)
         return task.policy.act(
             lane.memory, percept, Draws(task.policy_root, lane.row.episode, lane.step).key("policy")
@@ -168,9 +179,12 @@ def respond(task: Task, lane: Lane, decision: Decision, key: jax.Array | None = 
     adapter = task.adapter.pure("the compiled loop")
     state = adapter.idled(decision.state, lane.tally.ending != RUNNING) if adapter.kernels else decision.state
     answer = adapter.step(key, state, decision.applied_action, decision.params)
+    terminated, truncated = _scalar("terminated", answer.terminated, bool), answer.truncated
+    if truncated is None:  # Its one flag is also raised at the time limit.
+        terminated, truncated = terminated & (lane.step + 1 < task.horizon), False
     return answer._replace(
-        terminated=_scalar("terminated", answer.terminated, bool),
-        truncated=_scalar("truncated", answer.truncated, bool),
+        terminated=terminated,
+        truncated=_scalar("truncated", truncated, bool),
         reward=_scalar("reward", answer.reward, lane.tally.total.dtype),
     )
 
@@ -179,7 +193,7 @@ def record(task: Task, lane: Lane, decision: Decision, response: Response) -> tu
     tally, row = lane.tally, lane.row
     total, rounding = compensated_add(tally.total, tally.rounding, response.reward)
     length = lane.step + 1
-    truncated = (response.truncated | (length >= task.horizon)) & ~response.terminated
+    truncated = ((length >= task.horizon) | response.truncated) & ~response.terminated
     draws = Draws(task.root, row.episode, lane.step)
     world = World(task.adapter, decision.params, response.state, task.policy, draws, {**decision.memories})
     told_reward = _hooks(task, row)(world, "reward", response.reward)
@@ -194,7 +208,7 @@ def record(task: Task, lane: Lane, decision: Decision, response: Response) -> tu
         episode_return=total,
         terminated=response.terminated,
         truncated=truncated,
-        info=response.info,
+        info=task.adapter.entries(response.info),
         params=decision.params,
         disturbed=decision.disturbed | world.passing,
         acting=decision.acting | world.acting,

@@ -1,6 +1,5 @@
 """Jobs whose environment steps on the host. All else in a step is the compiled loop's own functions."""
 
-import contextlib
 import functools
 import math
 import threading
@@ -11,10 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrobust.core.aliases import Device, Leaves, Params
+from jaxrobust.core.aliases import Array, Device, Leaves, Params, Tree
 from jaxrobust.core.devices import devices
 from jaxrobust.core.draws import Draws, is_key
 from jaxrobust.core.endings import RUNNING
+from jaxrobust.core.errors import InputError
 from jaxrobust.core.fields import named_fields, whole_fields
 from jaxrobust.core.measures import Transition
 from jaxrobust.core.outcomes import Outcomes, extent
@@ -26,53 +26,87 @@ from jaxrobust.engine.lanes import filled, settled
 from jaxrobust.engine.traced import TracedTask
 from jaxrobust.envs.protocol import Acts, HostAdapter, Pool, Response
 
-_LANES_IN_A_BLOCK = 64  # Times over. Lanes stand idle while a block's last episodes end.
+_MOST_IN_A_BLOCK = 1 << 14  # Rows. Lanes stand idle while a block's last episodes end.
 
 
 def _begin(task: Task, row: Row) -> Lane:
-    """The real first observation is put in afterwards."""
-    return episode.begin(task, row, task.adapter.first(task.params))
+    """The real first observation is put in afterwards. This one depends on all that it does."""
+    lane = episode.begin(task, row, task.adapter.first(task.params))
+    read = _read(task, episode.reset_params(task, row), Acts.AT_RESET)
+    return lane._replace(tally=lane.tally._replace(total=_sum_of(read)))
 
 
 def _rehearse(task: Task, lane: Lane) -> tuple[Lane, Transition]:
     """A step that is traced and never run. Its reward depends on all that the host's answer does."""
     decision = episode.decide(task, lane)
-    params = named_fields(decision.params)
-    read = [value for name, value in params.items() if task.adapter.acts(task.params, name) != Acts.NEVER]
-    reward = sum(
-        jnp.sum(x, dtype=float) for x in jax.tree.leaves([decision.applied_action, decision.state, read])
-    )
+    reward = _sum_of([decision.applied_action, decision.state, _read(task, decision.params, Acts.ON_STEPS)])
     response = jax.tree.map(jnp.asarray, _host(task).blank)._replace(reward=reward)
     return episode.record(task, lane, decision, response)
+
+
+def _read(task: Task, params: Params, when: Acts) -> list[Array]:
+    return [x for name, x in varying(task, params).items() if task.acts(name) is when]
+
+
+def _sum_of(tree: Tree) -> Array:
+    return sum((jnp.sum(x, dtype=float) for x in jax.tree.leaves(tree)), jnp.zeros(()))
 
 
 class HostJob(Job):
     stages = _begin, _rehearse
 
     def __init__(self, task: Task, rows: Row, conditions: int, episodes: int, traces: Traces) -> None:
+        self.host = host = _host(task)
+        parts = rows.disturbance.parts
+        changed = dict.fromkeys([*rows.params, *(name for part in parts for name in part.changed_parameters)])
+        for name in changed:
+            if (switch := host.switch_of(task.params, name)) and switch not in changed:
+                raise InputError(
+                    f"The episode reads {name!r} only once {switch!r} is changed, so alone it has no effect. "
+                    f"Set {switch} with params=, or in the same disturbance.",
+                    about=name,
+                )
         super().__init__(task, rows, conditions, episodes, traces)
-        self.host = _host(task)
-        self.width, self.capacity = self.host.width, self.host.width * _LANES_IN_A_BLOCK
+
+    @property
+    def width(self) -> int:  # type: ignore[override]
+        return self.host.width
+
+    @property
+    def capacity(self) -> int:  # type: ignore[override]
+        return _MOST_IN_A_BLOCK
+
+    @property
+    def processes(self) -> int:
+        return max(self.host.workers(self.conditions * self.episodes, self._steps), 1)
+
+    @property
+    def least_block(self) -> int:
+        return 1 if self.processes > 1 else self.width
+
+    @property
+    def _steps(self) -> int:
+        return int(self.task.horizon)
 
     def identity(self) -> Any:
         jaxprs = [stage.code.jaxpr for stage in self.program.stages]
         return self.host.identity, list(self.task.measures), self.traced.operands, jaxprs
 
     def worker(self, device: Device) -> Worker:
+        self.host.expect(self.conditions * self.episodes, self._steps)
         with self.task.call.settings():
             return _Driver(self, device, describes=False).run
 
     def _play(self, conditions: slice, episodes: slice, outcomes: Outcomes) -> Iterator[Steps]:
         condition, number = (x.ravel() for x in np.mgrid[conditions, episodes])
-        for rows, _, fields in _Driver(self, devices()[0], describes=True).play(
-            conditions, episodes, outcomes
-        ):
+        driver = _Driver(self, devices()[0], describes=True)
+        for rows, _, fields in driver.play(conditions, episodes, outcomes, threading.Event()):
             step = {"condition": condition[rows], "episode": number[rows], **fields}
             yield {name: np.asarray(column)[rows >= 0] for name, column in step.items()}
 
 
 class _Driver:
-    """Keeps the lanes filled with a block's rows. A block takes the whole pool, so blocks run in turn."""
+    """Keeps a pool's lanes filled with a block's rows."""
 
     def __init__(self, job: HostJob, device: Device, describes: bool) -> None:
         self._job, traced, blank = job, job.traced, job.host.blank
@@ -82,30 +116,32 @@ class _Driver:
         like = (traced.lane, decision), (np.False_, job.row, (blank.observation, blank.state)), blank
         self._turn = _Mapped(traced, shared, functools.partial(_turn, describes), *like)
         self._info = [name for name, is_read in self._turn.reads()[-1].info.items() if is_read]
-        self._idle = jax.device_put(jax.tree.map(functools.partial(_zeros, job.width), like), device)
+        carry, *answers = jax.tree.map(functools.partial(_zeros, job.width), like)
+        # Like the host's own answers they are not committed to it, or JAX would compile for each mixture.
+        with jax.default_device(device):
+            self._idle = jax.device_put(carry, device), *jax.device_put(answers)
 
     def run(
         self, conditions: slice, episodes: slice, stop: threading.Event, report: Callable[[int], None]
     ) -> Outcomes:
         outcomes = self._job.zeros(conditions, episodes)
-        with contextlib.closing(self.play(conditions, episodes, outcomes)) as steps:
-            for _, ended, _ in steps:
-                if stop.is_set():
-                    break
-                if ended:
-                    report(ended)
+        for _, ended, _ in self.play(conditions, episodes, outcomes, stop):
+            if ended:
+                report(ended)
         return outcomes
 
-    def play(self, conditions: slice, episodes: slice, table: Outcomes) -> Generator[Any, None, None]:
+    def play(
+        self, conditions: slice, episodes: slice, table: Outcomes, stop: threading.Event
+    ) -> Generator[Any, None, None]:
         """Fills `table`. Each step gives every lane's row (-1 if idle), how many ended, and the fields."""
         job, count = self._job, math.prod(extent(conditions, episodes))
         block, _ = job.block(conditions, episodes, count)
         carry, no_start, response = self._idle
         rows, begun = np.full(job.width, -1), 0
-        with job.host.pool(min(count, job.width), job.task.params, self._info) as pool:
-            while begun < count or (rows >= 0).any():
+        with job.host.pool(count, job.task.params, int(job.task.horizon), self._info, stop) as pool:
+            while (begun < count or (rows >= 0).any()) and not stop.is_set():
                 following, start = rows.copy(), no_start
-                if (free := np.flatnonzero(rows < 0)[: count - begun]).size:
+                if (free := np.flatnonzero(rows[: pool.lanes] < 0)[: count - begun]).size:
                     following[free], begun = begun + np.arange(free.size), begun + free.size
                     start = self._start(pool, following != rows, block, following)
                 carry, orders, outcomes, fields = self._turn(carry, start, response)
@@ -151,7 +187,7 @@ def _map(code: Code, constants: Leaves, shared: Leaves, lanes: Leaves) -> Leaves
 def _open(task: Task, row: Row) -> tuple[jax.Array, dict[str, jax.Array]]:
     """Consecutive seeds, as no two episodes may share one, and below 2³¹, as some simulators need."""
     seed = (Draws(task.root, 0).bits("reset") + row.episode) % np.uint32(2**31)
-    return seed, _varying(task, episode.reset_params(task, row))
+    return seed, varying(task, episode.reset_params(task, row))
 
 
 def _turn(describes: bool, task: Task, carry: tuple[Lane, Decision], start: Any, response: Response) -> Any:
@@ -176,10 +212,10 @@ def _turn(describes: bool, task: Task, carry: tuple[Lane, Decision], start: Any,
 
 def _decide(task: Task, lane: Lane) -> Decision:
     decision = episode.decide(task, lane)
-    return decision._replace(params=_varying(task, decision.params))
+    return decision._replace(params=varying(task, decision.params))
 
 
-def _varying(task: Task, params: Params) -> dict[str, jax.Array]:
+def varying(task: Task, params: Params) -> dict[str, jax.Array]:
     """The parameters that a row or a disturbance has touched. Only these travel to the host."""
     nominal = named_fields(task.params)
     return {name: value for name, value in whole_fields(params).items() if value is not nominal[name]}

@@ -70,6 +70,16 @@ class Job(abc.ABC):
         self.is_random = self.traced.is_random or not task.adapter.traces
 
     @property
+    def least_block(self) -> int:
+        """The fewest rows that are worth a block of their own."""
+        return 1 if self.idles_freely else self.width // self.together
+
+    @property
+    def processes(self) -> int | None:
+        """If its environment steps on the host: how many blocks can do so at once."""
+        return None
+
+    @property
     def columns(self) -> dict[str, Array]:
         """The shape and dtype of each of an episode's outcomes."""
         return self.program.outcomes
@@ -172,9 +182,8 @@ class Job(abc.ABC):
         if len(changers) == 1 and not self.rows.params and is_concrete(self.task.params):
             changers[0].check_alone(self.task.params)
         for part, later in zip(self.rows.disturbance.parts, read_later.disturbance.parts, strict=True):
-            if part.needs_time or (
-                part.start is not None and is_concrete(part.start) and part.start.min() > 0
-            ):
+            starts_late = part.start is not None and is_concrete(part.start) and part.start.max() > 0
+            if part.needs_time or starts_late or part.stop is not None:
                 for name in [name for name, is_read in later.changed_parameters.items() if not is_read]:
                     fault = f"Only the reset reads {name!r}, so changing it later has no effect."
                     raise InputError(fault, about=name)

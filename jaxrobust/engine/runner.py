@@ -4,7 +4,7 @@ import collections
 import math
 import os
 import threading
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -31,15 +31,18 @@ class Finished(NamedTuple):
 def run(jobs: Sequence[Job], total: int, progress: bool = True) -> Iterator[Finished]:
     """Finished blocks in order, holding only a few at a time. `total` rows fill the progress bar."""
     # With many jobs, whole ones keep every thread busy, and each block costs a little to start and to end.
-    shares = 1 if len(jobs) >= _MANY_JOBS_A_THREAD * thread_count() else thread_count()
-    return run_blocks(((job, list(_blocks(job, shares))) for job in jobs), total, progress)
+    is_many = len(jobs) >= _MANY_JOBS_A_THREAD * thread_count()
+    wanted = [(job, list(_blocks(job, 1 if is_many else job.processes or thread_count()))) for job in jobs]
+    return run_blocks(wanted, total, progress)
 
 
 def run_blocks(
-    wanted: Iterable[tuple[Job, list[Block]]], total: int, progress: bool, done: int = 0
+    wanted: Sequence[tuple[Job, list[Block]]], total: int, progress: bool, done: int = 0
 ) -> Generator[Finished, None, None]:
     """`run` for blocks of the caller's choosing, when `done` of the `total` rows are finished already."""
     threads = _threads()
+    if processes := [job.processes for job, _ in wanted if job.processes]:  # Each thread waits on one.
+        threads = threads[:1] * max(processes)
     free, pending = collections.deque(threads), collections.deque[Future[Finished]]()
     stop, lock = threading.Event(), threading.Lock()
     bar = episode_bar(progress, total, done)
@@ -103,9 +106,11 @@ def _threads() -> list[Device]:
 def _blocks(job: Job, threads: int) -> Iterator[Block]:
     """Equal blocks, as many for each thread. Each holds every condition if it can, to even out their work."""
     groups = math.ceil(job.conditions / job.together)
-    width, capacity, rows = job.width // job.together, job.capacity // job.together, groups * job.episodes
+    capacity, rows = job.capacity // job.together, groups * job.episodes
+    if job.task.adapter.is_ordered:
+        return cut_up(slice(0, job.conditions), slice(0, job.episodes), 1, job.episodes)
     count = math.ceil(rows / capacity / threads) * threads
-    size = min(max(math.ceil(rows / count), 1 if job.idles_freely else width), capacity)
+    size = min(max(math.ceil(rows / count), job.least_block), capacity)
     across = min(groups, size)
     down = min(math.ceil(size / across), capacity // across)
     return cut_up(slice(0, job.conditions), slice(0, job.episodes), across * job.together, down)

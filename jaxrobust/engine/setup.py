@@ -77,7 +77,8 @@ class Setup:
 
     def task(self, policy: AnyPolicy, greatest: Chain, followed: int | None = None) -> Task:
         shared = self.params, policy, self.horizon, self.root, self.root
-        return Task(self.call, self.adapter, *shared, self.measures, greatest, followed)
+        acts = functools.partial(self.adapter.acts, self.params, call=self.call)
+        return Task(self.call, self.adapter, *shared, self.measures, greatest, followed, acts)
 
     def expect(self, ceiling: Chain) -> None:
         """Conditions like this one will be no greater. Rounds of other strengths then share its trace."""
@@ -114,6 +115,8 @@ class Setup:
             "env": self.adapter.name,
             "env_arguments": _plain(self.adapter.arguments),
             **({"physics": simulation.name, "model": simulation.model} if simulation else {}),
+            **({"paired": False} if self.adapter.is_ordered else {}),
+            **({"learned": self.adapter.learned} if self.adapter.learned else {}),
             "params": _plain(named_fields(self.params)),
             "horizon": int(self.horizon),
             "actions": " and ".join(sorted(modes)),
@@ -164,7 +167,13 @@ def _success(success: Success) -> dict[str, Measure]:
         raise invalid(
             "success", f"must be a function of the last step, or one of {_ENDINGS}, not {success!r}"
         )
-    return {"success": Last(lambda step: truth("success", success(step)).all())}
+
+    def judge(step: Transition) -> Array:
+        verdict = success(step)
+        is_entry = any(verdict is entry for entry in step.info.values())  # Many tasks give 0.0 or 1.0 there.
+        return truth("success", verdict > 0 if is_entry else verdict).all()
+
+    return {"success": Last(judge)}
 
 
 def _metrics(metrics: Any) -> Mapping[str, Measure]:

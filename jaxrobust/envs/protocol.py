@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import enum
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -13,10 +14,12 @@ from jaxrobust.core.aliases import Action, Array, Env, Info, Observation, Params
 from jaxrobust.core.calls import Call
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.fields import named_fields, with_fields
+from jaxrobust.core.frames import Frames
 from jaxrobust.core.measures import Measure, Transition
 from jaxrobust.core.spaces import zeros_of
 from jaxrobust.core.tracing import trace
 from jaxrobust.envs.simulated import Kernel
+from jaxrobust.envs.simulations import Simulation
 
 Fields = dict[str, np.ndarray]  # Of the state or the parameters, by name.
 
@@ -28,8 +31,12 @@ class Response(NamedTuple):
     state: State
     reward: Array
     terminated: Array
-    truncated: Array
+    truncated: Any  # None if `terminated` stands for both, as in gymnax's older step.
     info: Info
+
+
+class Revised(Exception):
+    """An adapter has learned something that outdates the episodes run so far. The study starts again."""
 
 
 class Acts(enum.Enum):
@@ -39,25 +46,6 @@ class Acts(enum.Enum):
     AT_RESET = enum.auto()  # So changing it later in an episode does nothing.
     ON_ENDING = enum.auto()  # A rule of the task: it decides when an episode ends, and not its course.
     ON_STEPS = enum.auto()
-
-
-class Audited(NamedTuple):
-    """What an audit changes, where there are too many parameters to try them all."""
-
-    parameters: Sequence[str]  # Each is turned up and down.
-    varying: Sequence[str]  # Those that drift, cycle and wander together.
-    forces: Mapping[str, float]  # Parameters that are nominally 0, each with the robot's weight.
-    state: Sequence[str]  # The fields that are pushed.
-
-
-class Simulation(NamedTuple):
-    """The physics engine behind an environment."""
-
-    name: str
-    model: str  # A digest of what it simulates.
-    microseconds: float  # Roughly what a step takes on one core. An audit spends its episodes by that.
-    inert: Mapping[str, str]  # Why each parameter that can have no effect has none.
-    audited: Audited
 
 
 class Adapter(abc.ABC):
@@ -73,6 +61,9 @@ class Adapter(abc.ABC):
     sets_starts = False
     renders = False
     simulation: Simulation | None = None
+    frames: Frames | None = None  # If its observation is a stack of them.
+    is_ordered = False  # Whether its episodes depend on those before them, so that none can be paired.
+    unaudited: Mapping[str, str] = {}  # Parameters that are no part of the task, each with the reason.
 
     success: Callable[[Transition], Array] | None = None  # The default for `success=`.
     start_fields: Sequence[str] = ()  # What the columns of a plain array of starts mean.
@@ -113,6 +104,22 @@ class Adapter(abc.ABC):
     def scenery(self, params: Params) -> dict[str, np.ndarray]:
         """What lies behind a map of its starts. A result keeps it, and so can draw that map when loaded."""
         return {}
+
+    def entries(self, info: Info) -> Info:
+        """A step's `info`, as measures read it."""
+        return info
+
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        """A study runs inside. Whatever is started for it ends with it."""
+        return contextlib.nullcontext()
+
+    @property
+    def learned(self) -> dict[str, Any]:
+        """In JSON's types, what running it has shown that its trials had not."""
+        return {}
+
+    def adopt(self, learned: Mapping[str, Any]) -> None:  # noqa: B027
+        """Take up what an earlier run of the same study `learned`. If that is news, raise `Revised`."""
 
     def pure(self, user: str) -> "PureAdapter":
         """Itself, for a `user` that needs to trace it."""
@@ -175,6 +182,8 @@ class PureAdapter(Adapter):
 class Pool(Protocol):
     """Environments side by side. Arrays have a row for each lane, and only the `chosen` lanes move."""
 
+    lanes: int  # How many of the first lanes have an environment.
+
     def reset(
         self, chosen: np.ndarray, seeds: np.ndarray, params: Fields, start: Fields
     ) -> tuple[Observation, State]: ...
@@ -193,9 +202,20 @@ class HostAdapter(Adapter):
 
     @abc.abstractmethod
     def pool(
-        self, count: int, params: Params, info: Sequence[str]
+        self, count: int, params: Params, horizon: int, info: Sequence[str], stop: threading.Event
     ) -> contextlib.AbstractContextManager[Pool]:
-        """Lends `count` environments with `params`, whose responses have these entries of `info`."""
+        """Lends environments with `params` for `count` episodes. Responses have these entries of `info`."""
+
+    def expect(self, episodes: int, horizon: int) -> None:
+        """So many are about to run."""
+
+    def workers(self, episodes: int, horizon: int) -> int:
+        """How many processes would be worth having, with so many more episodes. 0 is this one alone."""
+        return 0
+
+    def switch_of(self, params: Params, name: str) -> str | None:
+        """Another parameter, without whose change this one is never read."""
+        return None
 
     def filming(self, shown: Sequence[int]) -> contextlib.AbstractContextManager[Iterable[np.ndarray]]:
         """If it `renders`: one episode runs inside. After that, this has a picture of each `shown` step."""

@@ -11,7 +11,15 @@ from flax import linen, nnx
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.fields import named_fields
 from jaxrobust.core.spaces import is_float
-from jaxrobust.policies.policy import INVALID_CHOICE, AnyPolicy, MemoryPolicy, Percept, Policy, best_choice
+from jaxrobust.policies.policy import (
+    FIRST_CHOICE,
+    INVALID_CHOICE,
+    AnyPolicy,
+    MemoryPolicy,
+    Percept,
+    Policy,
+    best_choice,
+)
 
 Call = Callable[..., Any]
 
@@ -43,12 +51,14 @@ def from_network(
     def greedy(output: Any, key: jax.Array) -> Any:
         if hasattr(output, "mode"):
             return _unless_nan(output, output.mode())
-        return best_choice(_scores(output)) if logits else output
+        return _as_action(best_choice(_scores(output))) if logits else output
 
     def drawn(output: Any, key: jax.Array) -> Any:
         if hasattr(output, "mode"):
             return _unless_nan(output, output.sample(seed=key))
-        return best_choice(_scores(output) + jax.random.gumbel(key, (output.size,))) if logits else output
+        if not logits:
+            return output
+        return _as_action(best_choice(_scores(output) + jax.random.gumbel(key, (output.size,))))
 
     def without_memory(choose: Call) -> Call:
         return lambda params, observation, key: choose(run(params, observation), key)
@@ -136,4 +146,8 @@ def _unless_nan(distribution: Any, action: jax.Array) -> jax.Array:
     """A categorical distribution with NaN logits would still name a choice."""
     if is_float(action) or not hasattr(distribution, "logits"):
         return action
-    return jnp.where(jnp.isnan(distribution.logits).any(), INVALID_CHOICE, action)
+    return _as_action(jnp.where(jnp.isnan(distribution.logits).any(), INVALID_CHOICE, action))
+
+
+def _as_action(index: jax.Array) -> jax.Array:
+    return index + first if (first := FIRST_CHOICE.get()) else index

@@ -15,15 +15,18 @@ _MOST_THRESHOLDS = 500
 _UPPER = (1 + CONFIDENCE) / 2
 
 
-def paired_difference(first: np.ndarray, second: np.ndarray, exact: bool = False) -> Estimate:
+def paired_difference(
+    first: np.ndarray, second: np.ndarray, exact: bool = False, paired: bool = True
+) -> Estimate:
     """The difference of two means [seeds, episodes], whose seeds are independent and episodes shared.
 
     Its variance is each side's between seeds, plus that of the paired difference between episodes, unless
     they are `exact`. The degrees of freedom are Satterthwaite's.
     """
     runs = [statistics.moments(values)[1] for values in (first, second)]
-    paired = statistics.moments(first.T)[1] - statistics.moments(second.T)[1]
-    samples = [statistics.moments(x) for x in runs + [paired] * (not exact)]
+    ours, theirs = statistics.moments(first.T)[1], statistics.moments(second.T)[1]
+    episodes = [] if exact else [ours - theirs] if paired else [ours, theirs]
+    samples = [statistics.moments(x) for x in runs + episodes]
     parts = [(variance / count, count - 1) for count, _, variance in samples if count > 1]
     value = samples[0][1] - samples[1][1]
     variance = sum(part for part, _ in parts)

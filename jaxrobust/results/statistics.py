@@ -43,6 +43,17 @@ def mean(values: np.ndarray, design: Design = INDEPENDENT) -> Estimate:
 
 
 @_quietly
+def difference(values: np.ndarray, others: np.ndarray, design: Design = INDEPENDENT) -> Estimate:
+    """Of their means: episode by episode if they are paired, and otherwise with Welch's interval."""
+    if design.paired:
+        return mean(values - others.astype(float), design)
+    (one, *first), (other, *second) = (_mean_and_error(x, design) for x in (values, others))
+    variance = first[0] ** 2 + second[0] ** 2
+    freedom = variance**2 / sum(error**4 / own for error, own in (first, second))
+    return student(one - other, np.sqrt(variance), np.where(variance > 0, freedom, first[1]))
+
+
+@_quietly
 def trimmed_mean(values: np.ndarray, ordered: np.ndarray, low: Any, high: Any, design: Design) -> Estimate:
     """The mean of the values ranked from `low` up to `high`, with Tukey and McLaughlin's interval."""
     count, kept = (~np.isnan(values)).sum(-1), high - low

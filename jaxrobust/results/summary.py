@@ -36,7 +36,7 @@ def summarize(
     sample = _Sample(read, episodes, baseline)
     across, blocks = max(_PIECE // episodes, 1), []
     for conditions, _ in cut_up(slice(0, len(exact)), slice(0, 1), across, 1):
-        long = independent and episodes > _PIECE
+        long = independent and design.paired and episodes > _PIECE
         figures = sample.in_pieces(conditions) if long else sample.at_once(conditions, design)
         blocks.append(flatten(figures, exact[conditions]))
     columns = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
@@ -123,6 +123,10 @@ class _Sample:
             name: statistic.of_values(values, design if name.startswith("weighted_") else plain)
             for name, statistic, values in quantities
         }
+        if (baseline := self._baseline(episodes)) is not None and not design.paired:
+            is_baseline = np.arange(conditions.start, conditions.stop) == 0
+            apart = statistics.difference(outcomes["episode_return"], baseline, plain)
+            figures["difference"] = Estimate(*np.where(is_baseline, figures["difference"], apart))
         return _with_tails(figures, *statistics.interquartile_and_worst(outcomes["episode_return"], plain))
 
     def in_pieces(self, condition: slice) -> dict[str, Any]:

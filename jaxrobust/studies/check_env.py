@@ -6,13 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import spaces
 
 from jaxrobust.core.aliases import Env, Params, Space
 from jaxrobust.core.calls import Call
 from jaxrobust.core.errors import InputError, blaming
 from jaxrobust.core.fields import named_fields
-from jaxrobust.core.spaces import draw_from, map_space, shapes_of, zeros_of
+from jaxrobust.core.spaces import bounds_of, draw_from, map_space, shapes_of, zeros_of
 from jaxrobust.envs.protocol import PureAdapter
 from jaxrobust.envs.registry import resolve, with_declared_types
 from jaxrobust.policies.policy import Policy
@@ -86,7 +85,7 @@ def _play(adapter: PureAdapter, policy: Policy, steps: int, params: Params) -> A
 
 def _check_observations(when: str, space: Space, observations: Any) -> None:
     def check(part: Any, values: np.ndarray) -> None:
-        low, high = (0, part.n - 1) if isinstance(part, spaces.Discrete) else (part.low, part.high)
+        low, high = bounds_of(part)
         if values.shape[1:] != tuple(np.atleast_1d(part.shape)):
             raise InputError(
                 f"After {when} an observation is {shapes_of(values[0])}, but its space is {part}."

@@ -38,13 +38,13 @@ def compare(result: Result, reference: str | None = None, *, y: str = "episode_r
     keys = [key for key in result.settings["keys"] if key != "policy"]
     tasks = _tasks(result, keys, y)
     names = list(next(iter(tasks.values())))
-    rows = []
+    rows, paired = [], result.settings.get("paired", True)
     for policy, other in _pairs(names, reference):
         groups = {label: [task] for label, task in tasks.items()}
         if len(tasks) > 1:
             groups[(OVERALL,) * len(keys)] = list(tasks.values())
         for label, group in groups.items():
-            figures = _figures([task[policy] for task in group], [task[other] for task in group])
+            figures = _figures([task[policy] for task in group], [task[other] for task in group], paired)
             rows.append(
                 {"policy": policy, "reference": other, **dict(zip(keys, label, strict=True)), **figures}
             )
@@ -100,7 +100,7 @@ def _pairs(names: list[str], reference: str | None) -> list[tuple[str, str]]:
     return list(itertools.combinations(names, 2))
 
 
-def _figures(first: list[_Runs], second: list[_Runs]) -> dict[str, Any]:
+def _figures(first: list[_Runs], second: list[_Runs], paired: bool) -> dict[str, Any]:
     """Over one task, or the mean over several."""
     scores = [np.stack([_scores(runs.values) for runs in side], 1) for side in (first, second)]
     exact, counts = all(runs.exact for runs in first + second), {runs.values.shape[1] for runs in first}
@@ -108,7 +108,7 @@ def _figures(first: list[_Runs], second: list[_Runs]) -> dict[str, Any]:
         ours, theirs = (np.mean([runs.values for runs in side], 0) for side in (first, second))
     else:  # Scaled grids have different starts, so only the seeds can tell the error.
         ours, theirs = (np.where(np.isinf(x), np.nan, x) for x in scores)
-    value, low, high = difference = paired_difference(ours, theirs, exact or len(counts) > 1)
+    value, low, high = difference = paired_difference(ours, theirs, exact or len(counts) > 1, paired)
     if first[0].is_rate and not exact:  # Episodes that all agree show no variance, but the next may differ.
         unseen = statistics.wilson(0.0, min(counts)).high
         low, high = np.clip([min(low, value - unseen), max(high, value + unseen)], -1, 1)

@@ -7,14 +7,16 @@ from collections.abc import Iterable
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from jaxrobust.core.aliases import Array, Env, State
 from jaxrobust.core.devices import devices
 from jaxrobust.core.errors import InputError, blaming
-from jaxrobust.envs.adapters.gymnasium.adapter import PREFIX, from_factory
-from jaxrobust.envs.adapters.gymnasium.physics import is_mujoco
-from jaxrobust.envs.adapters.gymnasium.pool import own_horizon
+from jaxrobust.envs.adapters.gymnasium.adapter import PREFIX, GymnasiumAdapter
 from jaxrobust.envs.adapters.gymnax.adapter import GymnaxAdapter
+from jaxrobust.envs.host.layers import layers_of, time_limits
+from jaxrobust.envs.host.physics import is_mujoco
+from jaxrobust.envs.host.sources import try_factory
 from jaxrobust.envs.protocol import Adapter, Family, PureAdapter
 
 
@@ -43,8 +45,11 @@ def _adapt(env: Env, physics: str = "auto") -> Adapter | None:
     from jaxrobust.envs.robots.environment import Robot
     from jaxrobust.envs.robots.stock import task_of
 
-    task = task_of(env)
-    return None if task is None else RobotAdapter(Robot(env, task, own_horizon(env), physics))
+    if (task := task_of(env)) is None:
+        return None
+    limits = [layer._max_episode_steps for layer in time_limits(layers_of(env))]
+    horizon = {"max_steps_in_episode": np.asarray(min(*limits, 2**31 - 1), np.int32)} if limits else {}
+    return RobotAdapter(Robot(env, task, horizon, physics))
 
 
 def _ids(wanted: str) -> Iterable[str]:
@@ -60,24 +65,25 @@ def _make(env_id: str, arguments: dict[str, Any]) -> Adapter:
     if not (importlib.util.find_spec("mujoco") and importlib.util.find_spec("mujoco.batch")):
         raise InputError(f"{env_id} needs MuJoCo 4.2 or later. Install the `mujoco` extra.", about="env")
 
-    from jaxrobust.envs.robots.model import quiet
-
     physics, own = (
         arguments.get("physics", "auto"),
-        {name: x for name, x in arguments.items() if name != "physics"},
+        {key: x for key, x in arguments.items() if key != "physics"},
     )
 
-    @quiet
+    name = env_id.removeprefix(PREFIX)
+
     def make() -> gymnasium.Env:
-        with blaming(f"Making {env_id}"), warnings.catch_warnings():
+        from jaxrobust.envs.robots.quiet import quiet
+
+        with quiet, blaming(f"Making {env_id}"), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*is out of date")  # An agent needs the version that it knows.
-            return gymnasium.make(env_id.removeprefix(PREFIX), **own)
+            return gymnasium.make(name, **own)
 
     if not env_id.startswith(PREFIX) and (adapter := _adapt(make(), physics)):
         return adapter
     if physics not in ("auto", "mujoco"):
         raise InputError(f"{env_id} runs its own Python code, so its physics is MuJoCo's.", about="physics")
-    return from_factory(make, own)
+    return GymnasiumAdapter(try_factory(make), own)
 
 
 FAMILY = Family(_adapt, _ids, _make)

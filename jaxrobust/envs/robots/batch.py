@@ -14,7 +14,7 @@ from mujoco.batch import Batch, SimulationError
 
 from jaxrobust.core.aliases import Leaves
 from jaxrobust.envs.robots.editing import Edits, edits_of
-from jaxrobust.envs.robots.model import quiet
+from jaxrobust.envs.robots.quiet import quiet
 from jaxrobust.envs.robots.simulator import Simulator, has_diverged, in_terms, is_unphysical
 from jaxrobust.envs.simulated import on_host
 

@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 
 from jaxrobust.core.errors import InputError
-from jaxrobust.envs.robots.model import quiet
+from jaxrobust.envs.robots.quiet import quiet
 
 _WIDTH, _HEIGHT = 480, 360
 _MOST_GEOMS = 10_000

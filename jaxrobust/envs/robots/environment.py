@@ -15,13 +15,14 @@ from gymnax.environments import environment, spaces
 
 from jaxrobust.core.aliases import Array, Observation
 from jaxrobust.core.errors import InputError, unknown
-from jaxrobust.envs.protocol import Fields, Simulation
+from jaxrobust.envs.protocol import Fields
 from jaxrobust.envs.robots import planar
 from jaxrobust.envs.robots.batch import MuJoCo
 from jaxrobust.envs.robots.model import Model
 from jaxrobust.envs.robots.parameters import Physics
 from jaxrobust.envs.robots.simulator import Simulator
 from jaxrobust.envs.robots.tasks import Task
+from jaxrobust.envs.simulations import Simulation
 
 PHYSICS = ("auto", "planar", "mujoco", "mjx")
 

@@ -1,10 +1,8 @@
 """A compiled MuJoCo model, with what we derive from it once."""
 
-import contextlib
 import copy
 import functools
 import hashlib
-import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,9 +10,10 @@ import jax
 import mujoco
 import numpy as np
 
-from jaxrobust.envs.protocol import Audited
 from jaxrobust.envs.robots.contacts import Rubbing, possible_contacts, with_pairs
 from jaxrobust.envs.robots.parameters import Layout, Part, Physics, arrays_of, places_of
+from jaxrobust.envs.robots.quiet import quiet
+from jaxrobust.envs.simulations import Audited
 
 _AUDITED = (
     "mass",
@@ -34,8 +33,6 @@ _ONLY_IN_MUJOCO = "only MuJoCo itself adds {} to a model that has none (physics=
 
 class Model:
     """A copy of `model` as it is now. Equal models share all that is compiled for them."""
-
-    quiet: "_Quiet"  # For those who must not import MuJoCo.
 
     def __init__(self, model: mujoco.MjModel, xml_path: str = "") -> None:
         self.mj, self._xml_path = copy.copy(model), xml_path
@@ -121,27 +118,3 @@ class Model:
         if part := self._parts.get(name):
             return self.arrays[part.array].ravel()[list(part.places)]
         return self.arrays[name]
-
-
-class _Quiet(contextlib.ContextDecorator):
-    """Inside, MuJoCo neither prints nor writes its log file. We report the episodes that it warned of."""
-
-    def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._before, silent = mujoco.MjLogConfig.get(), mujoco.MjLogConfig.get()
-                silent.logto_console = silent.logto_file = False
-                silent.set()
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._before.set()
-
-
-quiet = Model.quiet = _Quiet()

@@ -10,7 +10,7 @@ import mujoco
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from jaxrobust.envs.robots.model import quiet
+from jaxrobust.envs.robots.quiet import quiet
 from jaxrobust.envs.robots.tasks import TASKS, Task
 
 _MODULE = re.compile(r"gymnasium\.envs\.mujoco\.(\w+)_v([45])")

@@ -16,6 +16,7 @@ from jaxrobust.core.measures import Measure
 from jaxrobust.core.paths import as_path
 from jaxrobust.engine.job import Job
 from jaxrobust.engine.setup import Setup, Success
+from jaxrobust.envs.protocol import Adapter, Revised
 from jaxrobust.results.result import BaseResult, load
 from jaxrobust.studies.machinery.journal import Journal
 
@@ -63,16 +64,31 @@ class Study(abc.ABC, Generic[R]):
 
     given: Given
     jobs: Sequence[Job]  # With `identity`, they tell it from every other study.
+    again: Callable[[Adapter], "Study[R]"]  # Prepares it anew, for an environment that has been `Revised`.
 
     def run(self, out: Path | None = None) -> R:
         """Its result. With a folder, here or in its arguments, it saves as it goes and can resume."""
-        if (path := out or self.given.out) is None:
-            return self.compute()
+        adapter = self.jobs[0].task.adapter
+        try:
+            if (path := out or self.given.out) is not None:
+                return self._run_into(path, adapter)
+            with adapter.running():
+                return self.compute()
+        except Revised:
+            pass
+        return self.again(adapter).run(out)
+
+    def _run_into(self, path: Path, adapter: Adapter) -> R:
         with Journal(OutputFolder(path), self.jobs, *self.identity()) as journal:
-            if journal.is_finished:
-                journal.on_leader(lambda: self.confirm(journal, load(path)))
-            else:
-                journal.finish(self.resume(journal))
+            try:
+                with adapter.running():
+                    if journal.is_finished:
+                        journal.on_leader(lambda: self.confirm(journal, load(path)))
+                    else:
+                        journal.finish(self.resume(journal))
+            except Revised:
+                journal.on_leader(journal.discard)
+                raise
             return load(path)
 
     @abc.abstractmethod
@@ -110,11 +126,17 @@ def study(prepare: Callable[P, Study[R]]) -> StudyFunction[P, R]:
     parameters = [*list(own.parameters.values())[:-1], *inspect.signature(Given).parameters.values()]
 
     @functools.wraps(prepare)
+    def prepared(*args: Any, **kwargs: Any) -> Study[R]:
+        made, others = prepare(*args, **kwargs), {name: x for name, x in kwargs.items() if name != "env"}
+        made.again = lambda adapter: prepared(adapter, *args[1:], **others)
+        return made
+
+    @functools.wraps(prepare)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
         if strange := kwargs.keys() - {each.name for each in parameters}:
             raise TypeError(f"{prepare.__name__}() got an unexpected keyword argument {min(strange)!r}")
-        return prepare(*args, **kwargs).run()
+        return prepared(*args, **kwargs).run()
 
     signature = inspect.Signature(parameters, return_annotation=own.return_annotation.__args__[0])
-    vars(run).update(prepare=prepare, __signature__=signature)
+    vars(run).update(prepare=prepared, __signature__=signature)
     return cast(StudyFunction[P, R], run)

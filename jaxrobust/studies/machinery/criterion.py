@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxrobust.core.errors import InputError, real_number
+from jaxrobust.core.outcomes import Design
 from jaxrobust.disturbances import RandomAction
 from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.engine.cases import Cases
@@ -24,6 +25,7 @@ class Criterion:
     objective: Objective
     thresholds: Any  # One number, or one for each episode if it is estimated from those same episodes.
     reason: str = ""
+    design: Design = statistics.INDEPENDENT
 
     @staticmethod
     def asked(threshold: Any, drop: Any) -> dict[str, Any]:
@@ -50,11 +52,17 @@ class Criterion:
         if np.isnan(means[0]):
             raise InputError("Every undisturbed episode is invalid, so there is nothing left to break.")
         nominal, random = np.where(np.isnan(values), means[:, None], values)
-        if statistics.mean(objective.sign * (nominal - random)[None]).low[0] > 0:
+        design = Design(paired=not trials.setup.adapter.is_ordered)
+        if (
+            statistics.difference(objective.sign * nominal[None], objective.sign * random[None], design).low[
+                0
+            ]
+            > 0
+        ):
             reason = f"{100 * drop:g}% of the way from {means[0]:.4g} undisturbed to {means[1]:.4g} at random"
-            return cls(objective, nominal + drop * (random - nominal), reason)
+            return cls(objective, nominal + drop * (random - nominal), reason, design)
         reason = f"{100 * drop:g}% worse than {means[0]:.4g} undisturbed, not clearly better than at random"
-        return cls(objective, nominal * (1 - drop * objective.sign * np.sign(means[0])), reason)
+        return cls(objective, nominal * (1 - drop * objective.sign * np.sign(means[0])), reason, design)
 
     @property
     def threshold(self) -> float:
@@ -70,7 +78,9 @@ class Criterion:
         """From values [conditions, episodes], their mean, and its `slack`: how far it is from broken."""
         mean = statistics.rate(values) if values.dtype == bool else statistics.mean(values)
         # Pairing carries the error of an estimated threshold into the interval.
-        paired = self.reason and statistics.mean(values - self.thresholds[: values.shape[-1]])
+        paired = self.reason and statistics.difference(
+            values, self.thresholds[None, : values.shape[-1]], self.design
+        )
         gap = paired or np.subtract(mean, self.threshold)
         value, *ends = self.objective.sign * np.array(gap)
         invalid = np.isnan(values).sum(-1)

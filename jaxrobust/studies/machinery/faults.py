@@ -11,6 +11,7 @@ import pandas as pd
 
 from jaxrobust import disturbances as kinds
 from jaxrobust.core.fields import Overlapping, named_fields, with_fields
+from jaxrobust.core.frames import Frames
 from jaxrobust.core.spaces import is_float
 from jaxrobust.disturbances.protocol import Disturbance, kind_named
 from jaxrobust.engine.setup import Setup
@@ -60,8 +61,10 @@ class Fault:
 class Signal:
     """Each channel's course over the recorded steps."""
 
-    def __init__(self, steps: Mapping[str, np.ndarray], name: str) -> None:
+    def __init__(self, steps: Mapping[str, np.ndarray], name: str, frames: Frames | None = None) -> None:
         parts = [x.reshape(len(x), -1) for path, x in steps.items() if f"{path}.".startswith(f"{name}.")]
+        if frames and name == "observation":
+            parts = [x[:, stack.places[-1].ravel()] for x, stack in zip(parts, frames.stacks, strict=True)]
         values = np.ma.masked_invalid(np.concatenate(parts, 1, dtype=float))
         self.least, self.most = values.min(0).filled(0), values.max(0).filled(0)
         deviation, size = values.std(0).filled(0), abs(values).mean(0).filled(0)
@@ -88,7 +91,9 @@ class Catalogue:
         self._audited = audited = setup.adapter.simulation and setup.adapter.simulation.audited
         fields = named_fields(params)
         fields = {name: fields[name] for name in audited.parameters} if audited else fields
-        reasons = {name: _why_fixed(value) for name, value in fields.items()}
+        reasons = {
+            name: setup.adapter.unaudited.get(name) or _why_fixed(value) for name, value in fields.items()
+        }
         self.fixed = {name: reason for name, reason in reasons.items() if reason}
         self._nominal = {n: np.asarray(x) for n, x in fields.items() if n not in self.fixed}
         self.length = float(np.median(np.bincount(steps["episode"])))
@@ -98,7 +103,7 @@ class Catalogue:
             name for name, x in state.items() if (x != x[0]).any() and accepts(kinds.StatePush({name: 1}))
         ]
         names = ["observation", "action", "reward", *(f"state.{name}" for name in moving)]
-        self._signals = {name: Signal(steps, name) for name in names}
+        self._signals = {name: Signal(steps, name, setup.adapter.frames) for name in names}
         self._state_scales = {
             name: self._signals[f"state.{name}"].scale.reshape(state[name].shape[1:]) for name in moving
         }
@@ -249,7 +254,8 @@ class Catalogue:
     @functools.cached_property
     def _rules(self) -> set[str]:
         """The parameters that decide when an episode ends, but change nothing that happens until then."""
-        return {name for name in self._nominal if not self._audited and self._acts(name) is Acts.ON_ENDING}
+        names = self._nominal if self._adapter.traces and not self._audited else ()
+        return {name for name in names if self._acts(name) is Acts.ON_ENDING}
 
 
 def _interruptions(signal: str) -> Iterator[Fault]:

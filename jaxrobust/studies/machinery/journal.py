@@ -7,6 +7,7 @@ like any saved one, and the journal is removed. Nothing stored is used for a cal
 import contextlib
 import json
 import math
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
@@ -27,7 +28,13 @@ from jaxrobust.results.result import BaseResult
 T = TypeVar("T")
 
 ROUNDS = "rounds"  # A search keeps its episodes in this subfolder, also once it is finished.
-_CIRCUMSTANCES = ("lanes", "device", "cpu_rewrites", "versions")  # Where a study ran, not what it is.
+_CIRCUMSTANCES = (
+    "lanes",
+    "device",
+    "cpu_rewrites",
+    "versions",
+    "learned",
+)  # Where a study ran, not what it is.
 _BLOCKS_PER_THREAD = 4  # At least, so that stopping a study of slow episodes loses only some of them.
 _TABLES = "summary episodes trajectories by_seed curve curves skipped scales candidates failures"
 _ANY_RESULT = {"tables": _TABLES.split(), "arrays": True, "replay": True}
@@ -76,6 +83,12 @@ class Journal:
                 result.settings["study"] = self._settings["study"]
                 files.put(self.folder, result.contents, result.origin, ADVICE)
 
+    def discard(self) -> None:
+        """Remove the work done so far."""
+        if not self.is_finished:
+            shutil.rmtree(self.folder.path / ROUNDS, ignore_errors=True)
+            files.discard_work(self.folder.path)
+
     def recheck(self, job: Job, stored: Sequence[tuple[Block, Outcomes]], count: int) -> None:
         """Run about `count` of the `stored` episodes again, from all over the table and from its extremes."""
         conditions, episodes = np.concatenate([np.mgrid[block].reshape(2, -1) for block, _ in stored], axis=1)
@@ -86,6 +99,8 @@ class Journal:
         spread = (np.arange(count) + np.random.default_rng(0).random(count)) * len(episodes) / count
         extremes = [pick(values[:, 0]) for values in columns.values() for pick in (np.argmin, np.argmax)]
         rows = np.union1d(spread.astype(int), extremes)
+        if job.task.adapter.is_ordered:  # Only the first can run again without those before them.
+            rows = np.arange(min(count, len(episodes)))
         [again] = runner.collect([job.only(conditions[rows], episodes[rows])], len(rows), progress=False)
         for name, values in columns.items():
             most = Ending.INVALID if name == "ending" else np.inf  # A table does not say why one was invalid.
@@ -131,6 +146,7 @@ class Journal:
         return journal["jobs"]
 
     def _check_same(self, saved: Mapping[str, Any]) -> None:
+        self._jobs[0].task.adapter.adopt(saved.get("learned", {}))
         if saved.get("study") == self._settings["study"]:
             return
         theirs, ours = ({**settings, **settings.get("asked", {})} for settings in (saved, self._settings))
@@ -145,8 +161,11 @@ class Journal:
 
 
 def _block_size(job: Job) -> int:
+    if job.task.adapter.is_ordered:
+        return job.episodes
     blocks = _BLOCKS_PER_THREAD * runner.thread_count() * jax.process_count()
-    share = math.ceil(job.conditions * job.episodes / blocks / job.width) * job.width
+    unit = job.least_block if job.processes else job.width
+    share = math.ceil(job.conditions * job.episodes / blocks / unit) * unit
     return min(share, job.capacity * job.together)
 
 

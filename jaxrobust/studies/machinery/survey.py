@@ -17,6 +17,7 @@ from jaxrobust.studies.machinery.trials import Trials
 _ROUNDS, _TOLERANCE = 3, 0.03
 # For a simulator: the seconds of one core for a first pass over all faults, at so many strengths each.
 _BUDGET, _STRENGTHS = 120, 6
+_ON_THE_HOST = 50  # Microseconds a step. A measured figure would give another audit on each run.
 _LEAST_EPISODES, _WEAKEST = 8, 6
 
 Found = list[tuple[Fault, Line]]
@@ -33,12 +34,10 @@ class Survey:
     def run(self, families: Sequence[list[Fault]], length: float) -> Found:
         """`length` is that of a usual episode."""
         each = list(map(_lines, families))
-        simulation = self._trials.setup.adapter.simulation
-        found = (
-            self._thriftily(each, simulation.microseconds * 1e-6 * length)
-            if simulation
-            else self._fully(each)
-        )
+        adapter = self._trials.setup.adapter
+        microseconds = adapter.simulation.microseconds if adapter.simulation else _ON_THE_HOST
+        is_slow = adapter.simulation or not adapter.traces
+        found = self._thriftily(each, microseconds * 1e-6 * length) if is_slow else self._fully(each)
         if self.failures:
             self.notes.append(f"These failed, and `skipped` says how: {', '.join(self.failures)}.")
             warnings.warn(

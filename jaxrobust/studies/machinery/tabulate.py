@@ -1,5 +1,6 @@
 """The tables that a plan's outcomes make."""
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -48,12 +49,14 @@ def tabulate(
         tables["summary"] = across_seeds(tables["by_seed"], keys, list(last.values))
     if "no_effect" in tables["summary"]:
         tables["summary"]["no_effect"] = tables["summary"]["no_effect"] == 1  # For every training seed.
-    settings = plan.describe() | {
+    settings: dict[str, Any] = plan.describe() | {
         "keys": keys,
         "swept": _swept(plan.conditions, last.values),
         "drawn": last.drawn,
         "intervals": _about_intervals(np.concatenate([part.exact for part in parts]), tables["summary"]),
     }
+    if not settings.get("paired", True):
+        settings["intervals"] += " Episodes depend on their order, so differences are unpaired."
     return settings, tables
 
 
@@ -76,7 +79,8 @@ class _GroupTables:
         self.values = condition_values(group.conditions, [*outcomes, *columns, *group.keys, *_RESERVED])
         self._labels = {**group.keys, "condition": conditions, **self.values}
         self.exact = group.exact()
-        figures = summarize(read, cases.count, cases.design, self.exact, baseline)
+        design = dataclasses.replace(cases.design, paired=not group.setup.adapter.is_ordered)
+        figures = summarize(read, cases.count, design, self.exact, baseline)
         if baseline and COURSE in group.jobs[0][1].columns:
             figures |= without_differences(
                 figures, without_effect(group, followed, _clearly_differs(figures))

@@ -1,30 +1,34 @@
-"""Gymnasium's environments, which step on the host."""
+"""Gymnasium's environments, which step on the host. `envs.host` does the stepping."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 import gymnasium
 
 from jaxrobust.core.aliases import Env
-from jaxrobust.envs.adapters.gymnasium.adapter import PREFIX, from_factory, from_instance, from_vector
-from jaxrobust.envs.protocol import Adapter, Family
+from jaxrobust.envs.adapters.gymnasium.adapter import PREFIX, GymnasiumAdapter
+from jaxrobust.envs.host.sources import try_factory, try_instance
+from jaxrobust.envs.host.vectors import is_vector, try_vector
+from jaxrobust.envs.protocol import Family
 
 
-def _adapt(env: Env) -> Adapter | None:
+def adapt(env: Env) -> GymnasiumAdapter | None:
     if isinstance(env, gymnasium.Env):
-        return from_instance(env)
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        return from_vector(env)
+        return GymnasiumAdapter(try_instance(env))
+    if is_vector(env):
+        return GymnasiumAdapter(try_vector(env))
     makes_one = issubclass(env, gymnasium.Env) if isinstance(env, type) else callable(env)
-    return from_factory(env) if makes_one else None
+    return GymnasiumAdapter(try_factory(env)) if makes_one else None
 
 
 def _ids(wanted: str) -> Iterable[str]:
     return [PREFIX * wanted.startswith(PREFIX) + name for name in gymnasium.registry]
 
 
-def _make(env_id: str, arguments: dict[str, Any]) -> Adapter:
-    return from_factory(lambda: gymnasium.make(env_id.removeprefix(PREFIX), **arguments), arguments)
+def _make(env_id: str, arguments: dict[str, Any]) -> GymnasiumAdapter:
+    make = functools.partial(gymnasium.make, env_id.removeprefix(PREFIX), **arguments)
+    return GymnasiumAdapter(try_factory(make), arguments)
 
 
-FAMILY = Family(_adapt, _ids, _make)
+FAMILY = Family(adapt, _ids, _make)

@@ -50,7 +50,8 @@ class GymnaxAdapter(PureAdapter):
         # `step_env`, as `step` would pay for a reset on every step and hide the last observation.
         with blaming("The environment's step"):
             observation, state, reward, terminated, info = self._stepped.step_env(key, state, action, params)
-            truncated = self._stepped.is_truncated(state, params) | info.get("truncated", False)
+            truncated = info.get("truncated", False)
+            truncated = None if truncated is None else self._stepped.is_truncated(state, params) | truncated
         return Response(observation, state, reward, terminated, truncated, info)
 
     def observation_space(self, params: Params) -> Space:

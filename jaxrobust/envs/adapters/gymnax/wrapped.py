@@ -1,6 +1,6 @@
 """Environments that do their work in `step`, as gymnax's wrappers do. Calling `step_env` would bypass it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -60,15 +60,22 @@ class _ThroughStep(_Proxy):
 
     def step_env(self, key: jax.Array, state: Any, action: Any, params: Any) -> tuple[Any, ...]:
         results = self.env.step(key, state, action, params)
-        if len(results) != 6:
-            raise InputError(f"The environment's step must return gymnax's six values, not {len(results)}.")
-        observation, state, reward, terminated, truncated, info = results
+        if len(results) not in (5, 6):
+            raise InputError(f"The environment's step must return five or six values, not {len(results)}.")
+        observation, state, reward, *flags, info = results
+        terminated, truncated = flags if len(flags) == 2 else _told_apart(flags[0], info)
         if self._resets:  # Else `observation` is the last one, and has been through every wrapper.
             last = info.get("final_observation", observation)
-            observation = jax.tree.map(
-                lambda a, b: jnp.where(terminated | truncated, a, b), last, observation
-            )
+            observation = jax.tree.map(lambda a, b: jnp.where(flags[0] | flags[-1], a, b), last, observation)
         return observation, state, reward, terminated, {**info, "truncated": truncated}
 
     def is_truncated(self, state: Any, params: Any) -> bool:
         return False  # `step` has said so in its info.
+
+
+def _told_apart(done: Any, info: Mapping[str, Any]) -> tuple[Any, Any]:
+    """gymnax's older step has one flag for both endings. The newer one beneath it leaves both in `info`."""
+    if "terminated" in info and "truncated" in info:
+        truncated = info["truncated"] & ~info["terminated"]
+        return done & ~truncated, done & truncated
+    return done, None

@@ -13,11 +13,11 @@ from gymnax.environments import environment, spaces
 from mujoco_playground import MjxEnv, State
 
 from jaxrobust.core.errors import InputError
-from jaxrobust.envs.protocol import Simulation
 from jaxrobust.envs.robots.drawing import pictures
 from jaxrobust.envs.robots.mjx import MJX, edited
 from jaxrobust.envs.robots.model import Model
 from jaxrobust.envs.robots.parameters import FIELDS, OPTIONS, Physics
+from jaxrobust.envs.simulations import Simulation
 
 
 @struct.dataclass

@@ -23,7 +23,7 @@ from jaxrobust.policies.formats.protocol import Format, Request, SavedEnvironmen
 from jaxrobust.policies.formats.saved import folder as files
 from jaxrobust.policies.formats.saved import graph
 from jaxrobust.policies.formats.saved.environment import describe
-from jaxrobust.policies.policy import AnyPolicy, MemoryPolicy, Percept, Policy
+from jaxrobust.policies.policy import AnyPolicy, MemoryPolicy, Percept, Policy, acting_in
 
 _KIND = "a saved policy"
 
@@ -40,8 +40,8 @@ def save_policy(
     if not is_concrete(policy.params):
         raise InputError("A policy cannot be saved under jit or vmap. Return it, and save it outside.")
     percept = _first_percept(adapter, params)
-    with Call().tracing():
-        graphs, arrays = _record(policy, percept, adapter.action_space(params))
+    with Call().tracing(), acting_in(actions := adapter.action_space(params)):
+        graphs, arrays = _record(policy, percept, actions)
     environment = describe(adapter, params)
     description = {
         "name": policy.name,

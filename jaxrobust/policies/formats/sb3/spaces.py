@@ -8,6 +8,7 @@ import numpy as np
 from gymnax.environments import spaces as gymnax_spaces
 
 from jaxrobust.core.errors import InputError
+from jaxrobust.core.spaces import bounds_of
 from jaxrobust.policies.formats.sb3.pickles import Record, to_array
 
 
@@ -102,6 +103,8 @@ def without_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def _from_gymnax(space: Any) -> SavedSpace:
     match space:
+        case gymnax_spaces.Discrete() if bounds_of(space)[0]:
+            return SavedSpace(f"Discrete from {bounds_of(space)[0]}", ())
         case gymnax_spaces.Discrete():
             return SavedSpace("Discrete", (), (int(space.n),))
         case gymnax_spaces.Box():

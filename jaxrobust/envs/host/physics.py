@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import importlib.util
+import pickle
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,7 +14,6 @@ import gymnasium
 import numpy as np
 
 from jaxrobust.core.errors import InputError
-from jaxrobust.envs.protocol import Fields
 
 STATE = ("qpos", "qvel")
 # Its own numbers that are no physics. Gymnasium's tasks keep their reward weights under a leading underscore.
@@ -32,26 +32,36 @@ def is_setting(name: str) -> bool:
     return name in _SETTINGS or name.startswith("_")
 
 
+class SentModel:
+    """A `robots.model.Model`. A worker unpacks it only to change physics, as that imports JAX."""
+
+    def __init__(self, model: Any) -> None:
+        self._pickled = pickle.dumps(model)
+
+    @functools.cached_property
+    def unpacked(self) -> Any:
+        return pickle.loads(self._pickled)
+
+    def __getstate__(self) -> dict[str, bytes]:
+        return {"_pickled": self._pickled}
+
+
 class Simulated:
     """One environment's model and data. `restore` undoes every edit."""
 
-    def __init__(self, env: Any, model: Any) -> None:
+    def __init__(self, env: Any, model: SentModel) -> None:
         import mujoco
 
         self._mujoco, self._env, self._model, self._own = mujoco, env, model, env.model
-        self._given = {name: np.asarray(x, np.float32)[None] for name, x in model.arrays.items()}
+        self._given: dict[str, np.ndarray] = {}
         self._originals: dict[str, np.ndarray] = {}
-        self._is_stale = self.has_diverged = False
-        self._forces = np.zeros((model.mj.nbody, 6))
-
-    def has(self, name: str) -> bool:
-        """The model's arrays come before any attribute of the same name, such as a `gravity` of its own."""
-        return name in self._model.arrays or not hasattr(self._env, name)
+        self._forces: np.ndarray | None = None
+        self._is_stale = False
 
     def set(self, name: str, value: np.ndarray) -> None:
         self._given[name], self._is_stale = value[None], True
 
-    def state(self) -> Fields:
+    def state(self) -> dict[str, np.ndarray]:
         return {name: getattr(self._env.data, name) for name in STATE}
 
     def push(self, change: Mapping[str, np.ndarray]) -> None:
@@ -76,22 +86,33 @@ class Simulated:
         # A reset that draws its own physics may have undone ours.
         self._is_stale = bool(self._originals) or env.model is not self._own
 
-    @contextlib.contextmanager
-    def stepping(self) -> Iterator[None]:
-        """Our forces add to the environment's own. MuJoCo warns of a divergence, and silently resets."""
+    def step(self, env: gymnasium.Env, action: Any, hides_divergence: bool = True) -> tuple[Any, ...]:
+        """A step of `env`, which wraps ours. One that diverges observes None.
+
+        Our forces add to the environment's own. MuJoCo warns of a divergence, and silently resets.
+        """
         self._edit()
-        data = self._env.data
-        warnings, own = data.warning.number.copy(), data.xfrc_applied.copy()
-        data.xfrc_applied += self._forces
-        self.has_diverged = False
+        data, forces = self._env.data, self._forces
+        warnings = data.warning.number.tobytes()
+        if forces is not None:
+            own = data.xfrc_applied.copy()
+            data.xfrc_applied += forces
         try:
-            yield
+            answer = env.step(action)
         except self._mujoco.FatalError:
-            self.has_diverged = True
-        np.copyto(data.xfrc_applied, own, where=data.xfrc_applied == own + self._forces)
-        self.has_diverged |= (data.warning.number != warnings).any()
+            if not hides_divergence:
+                raise
+            answer = None
+        if forces is not None:
+            np.copyto(data.xfrc_applied, own, where=data.xfrc_applied == own + forces)
+        has_diverged = hides_divergence and data.warning.number.tobytes() != warnings
+        return (None, 0, False, False, {}) if answer is None or has_diverged else answer
 
     def restore(self) -> None:
+        self._undo()
+        self._given, self._forces, self._is_stale = {}, None, False
+
+    def _undo(self) -> None:
         self._env.model = self._own
         for name, values in self._originals.items():
             self._write(name, values)
@@ -103,11 +124,13 @@ class Simulated:
 
         from jaxrobust.envs.robots.editing import DERIVED, edits_of
 
-        edits, self._is_stale = edits_of(self._model, self._given, 1), False
-        self.restore()
-        fields, self._forces = edits.fields, edits.forces[0]
+        model = self._model.unpacked
+        nominal = {name: np.asarray(x, np.float32)[None] for name, x in model.arrays.items()}
+        edits, self._is_stale = edits_of(model, nominal | self._given, 1), False
+        self._undo()
+        fields, self._forces = edits.fields, edits.forces[0] if edits.forces.any() else None
         if edits.needs_pairs[0]:
-            self._env.model, fields = copy.copy(self._model.paired), edits.paired_fields
+            self._env.model, fields = copy.copy(model.paired), edits.paired_fields
         for name in [*fields, *DERIVED * bool(edits.derives[0])] if self._env.model is self._own else ():
             self._originals[name] = np.array(functools.reduce(getattr, name.split("."), self._own))
         for name, values in fields.items():

@@ -1,0 +1,1 @@
+"""Making, checking and stepping Gymnasium environments. Worker processes load this, so it imports no JAX."""

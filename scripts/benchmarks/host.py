@@ -1,0 +1,140 @@
+"""Simulators that step in Python, in worker processes, beside Stable-Baselines3's two vector environments."""
+
+import functools
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+
+import jaxrobust as jxr
+from benchmarks.timing import ROOT, beside, case, check_agreement, ours, timed
+from jaxrobust.envs.host import bench
+from jaxrobust.envs.registry import resolve
+
+ZOO = ROOT.parent / "shared" / "checkpoints"
+DEFAULT_EPISODES = 1000
+DUMMY_SIZES, SUBPROC_SIZES = (8, 32), (2, 8)
+
+
+def beside_vec_envs(make: Callable[[], gymnasium.Env], checkpoint: Path | None, episodes: int) -> None:
+    """Our time includes the trials, and starting workers and environments. Theirs includes neither.
+
+    Without a checkpoint the agent is an untrained one.
+    """
+    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
+
+    with tempfile.TemporaryDirectory() as scratch:
+        checkpoint = checkpoint or untrained(make, Path(scratch, "ppo.zip"))
+        policy = jxr.load_policy(checkpoint, make)
+        jxr.evaluate(make, policy, episodes=2, progress=False)  # Compiles.
+        run = functools.partial(jxr.evaluate, make, policy, episodes=episodes, progress=False)
+        timing = ours(run, repeats=0)
+        steps = timing.value.episodes["length"].sum()
+        print(f"  {steps / timing.warm:,.0f} steps/s")
+        one_core = on_one_core(run)
+        beside("jaxrobust on one core", one_core, timing.warm)
+        share = cost_of_checks(make) / (timing.warm * DEFAULT_EPISODES / episodes)
+        print(f"  the checks are {share + 1 / bench.CHECKED_EVERY:.1%} of a default run")
+        for kind, sizes in (DummyVecEnv, DUMMY_SIZES), (SubprocVecEnv, SUBPROC_SIZES):
+            for size in sizes:
+                seconds, returns, lengths = evaluate_policy(kind([make] * size), checkpoint, episodes)
+                check_agreement(kind.__name__, timing.value.episodes["episode_return"], returns)
+                beside(f"{kind.__name__} of {size}", seconds * steps / sum(lengths), timing.warm)
+
+
+def untrained(make: Callable[[], gymnasium.Env], path: Path) -> Path:
+    from stable_baselines3 import PPO
+
+    PPO("MlpPolicy", make(), seed=0, device="cpu").save(path)
+    return path
+
+
+def evaluate_policy(envs, checkpoint: Path, episodes: int) -> tuple[float, list[float], list[int]]:
+    from sb3_contrib import TRPO
+    from stable_baselines3 import PPO
+    from stable_baselines3.common import evaluation, vec_env
+
+    for statistics in checkpoint.rglob("vecnormalize.pkl"):
+        envs = vec_env.VecNormalize.load(str(statistics), envs)
+        envs.training = envs.norm_reward = False
+    spaces = {"observation_space": envs.observation_space, "action_space": envs.action_space}
+    schedules = {"learning_rate": 0.0, "lr_schedule": lambda _: 0.0, "clip_range": lambda _: 0.0}
+    kind, path = TRPO if "trpo" in checkpoint.name else PPO, next(checkpoint.glob("*.zip"), checkpoint)
+    model = kind.load(path, device="cpu", custom_objects=spaces | schedules)
+    envs.seed(0)
+    envs.reset()
+    began = time.perf_counter()
+    returns, lengths = evaluation.evaluate_policy(
+        model, envs, episodes, return_episode_rewards=True, warn=False
+    )
+    seconds = time.perf_counter() - began
+    envs.close()
+    return seconds, returns, lengths
+
+
+def on_one_core(run: Callable[[], object]) -> float:
+    """Every thread of this process is held to that core."""
+    cores, threads = os.sched_getaffinity(0), list(map(int, os.listdir("/proc/self/task")))  # noqa: PTH208
+    for thread in threads:
+        os.sched_setaffinity(thread, [min(cores)])
+    seconds = timed(run, repeats=0).warm
+    for thread in threads:
+        os.sched_setaffinity(thread, cores)
+    return seconds
+
+
+def cost_of_checks(make: Callable[[], gymnasium.Env]) -> float:
+    """The seconds of those that come before a run."""
+    return timed(lambda: resolve(make)[0].arrangement, repeats=1).warm
+
+
+def make_bullet_hopper() -> gymnasium.Env:
+    return gymnasium.make("pybullet_envs_gymnasium:HopperBulletEnv-v0")
+
+
+def make_highway() -> gymnasium.Env:
+    return gymnasium.make("highway_env:highway-fast-v0")
+
+
+def make_own_hopper() -> gymnasium.Env:
+    from gymnasium.envs.mujoco.hopper_v4 import HopperEnv
+
+    class Thrifty(HopperEnv):
+        def control_cost(self, action: np.ndarray) -> float:
+            return 2 * super().control_cost(action)
+
+    return gymnasium.wrappers.TimeLimit(Thrifty(), 1000)
+
+
+@case
+def host_lunar_lander() -> None:
+    """1,000 episodes of LunarLander, with the Zoo's PPO agent"""
+    beside_vec_envs(functools.partial(gymnasium.make, "LunarLander-v3"), ZOO / "ppo-LunarLander-v2", 1000)
+
+
+@case
+def host_bipedal_walker() -> None:
+    """128 episodes of BipedalWalker, with the Zoo's PPO agent"""
+    beside_vec_envs(functools.partial(gymnasium.make, "BipedalWalker-v3"), ZOO / "ppo-BipedalWalker-v3", 128)
+
+
+@case
+def host_own_hopper() -> None:
+    """192 episodes of a subclass of Hopper, with the Zoo's TRPO agent"""
+    beside_vec_envs(make_own_hopper, ZOO / "trpo-Hopper-v3", 192)
+
+
+@case
+def host_pybullet() -> None:
+    """1,000 episodes of PyBullet's Hopper, with an untrained PPO agent"""
+    beside_vec_envs(make_bullet_hopper, None, 1000)
+
+
+@case
+def host_highway() -> None:
+    """64 episodes of highway-fast-v0, with an untrained PPO agent"""
+    beside_vec_envs(make_highway, None, 64)
