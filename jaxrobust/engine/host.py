@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrobust.core.aliases import Array, Device, Leaves, Params, Tree
-from jaxrobust.core.devices import devices
+from jaxrobust.core.devices import CPU_OPTIONS, devices
 from jaxrobust.core.draws import Draws, is_key
 from jaxrobust.core.endings import RUNNING
 from jaxrobust.core.errors import InputError
@@ -167,11 +167,12 @@ class _Mapped:
     def __init__(self, task: TracedTask, shared: Leaves, function: Callable[..., Any], *like: Any) -> None:
         self._code, constants, self.output = task.trace(lambda task, values: function(task, *values), like)
         self._operands = jax.device_put(constants), shared
+        self._map = _compiled_map(shared[0].device.platform)
         self._inputs: Any = jax.tree.structure(like)
         self._outputs: Any = jax.tree.structure(self.output)
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._outputs.unflatten(_map(self._code, *self._operands, jax.tree.leaves(arguments)))
+        return self._outputs.unflatten(self._map(self._code, *self._operands, jax.tree.leaves(arguments)))
 
     def reads(self) -> Any:
         """The arguments, with whether it is read in place of each array."""
@@ -179,9 +180,13 @@ class _Mapped:
         return self._inputs.unflatten(flags[-self._inputs.num_leaves :])
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _map(code: Code, constants: Leaves, shared: Leaves, lanes: Leaves) -> Leaves:
     return jax.vmap(lambda lane: code(constants, *shared, *lane))(lanes)
+
+
+@functools.cache
+def _compiled_map(platform: str) -> Callable[..., Leaves]:
+    return jax.jit(_map, static_argnums=0, compiler_options=CPU_OPTIONS if platform == "cpu" else None)
 
 
 def _open(task: Task, row: Row) -> tuple[jax.Array, dict[str, jax.Array]]:

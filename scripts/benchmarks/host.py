@@ -2,15 +2,17 @@
 
 import functools
 import os
+import pickle
 import tempfile
 import time
+import types
 from collections.abc import Callable
 from pathlib import Path
 
 import gymnasium
-import numpy as np
 
 import jaxrobust as jxr
+from benchmarks.host_envs import make_bullet_hopper, make_highway, make_own_hopper
 from benchmarks.timing import ROOT, beside, case, check_agreement, ours, timed
 from jaxrobust.envs.host import bench
 from jaxrobust.envs.registry import resolve
@@ -18,6 +20,7 @@ from jaxrobust.envs.registry import resolve
 ZOO = ROOT.parent / "shared" / "checkpoints"
 DEFAULT_EPISODES = 1000
 DUMMY_SIZES, SUBPROC_SIZES = (8, 32), (2, 8)
+SHARE_FOR_SUBPROC = 8  # It runs one in so many episodes, as it can be slow.
 
 
 def beside_vec_envs(make: Callable[[], gymnasium.Env], checkpoint: Path | None, episodes: int) -> None:
@@ -41,9 +44,17 @@ def beside_vec_envs(make: Callable[[], gymnasium.Env], checkpoint: Path | None, 
         print(f"  the checks are {share + 1 / bench.CHECKED_EVERY:.1%} of a default run")
         for kind, sizes in (DummyVecEnv, DUMMY_SIZES), (SubprocVecEnv, SUBPROC_SIZES):
             for size in sizes:
-                seconds, returns, lengths = evaluate_policy(kind([make] * size), checkpoint, episodes)
+                count = episodes if kind is DummyVecEnv else max(episodes // SHARE_FOR_SUBPROC, 64)
+                seconds, returns, lengths = evaluate_policy(kind([make] * size), checkpoint, count)
                 check_agreement(kind.__name__, timing.value.episodes["episode_return"], returns)
                 beside(f"{kind.__name__} of {size}", seconds * steps / sum(lengths), timing.warm)
+
+
+class WithoutGym(pickle.Unpickler):
+    """The Zoo's statistics hold spaces of the retired `gym`, which are not needed."""
+
+    def find_class(self, module: str, name: str) -> type:
+        return types.SimpleNamespace if module.startswith("gym.") else super().find_class(module, name)
 
 
 def untrained(make: Callable[[], gymnasium.Env], path: Path) -> Path:
@@ -58,9 +69,11 @@ def evaluate_policy(envs, checkpoint: Path, episodes: int) -> tuple[float, list[
     from stable_baselines3 import PPO
     from stable_baselines3.common import evaluation, vec_env
 
-    for statistics in checkpoint.rglob("vecnormalize.pkl"):
-        envs = vec_env.VecNormalize.load(str(statistics), envs)
-        envs.training = envs.norm_reward = False
+    for path in checkpoint.rglob("vecnormalize.pkl"):
+        with path.open("rb") as file:
+            saved = WithoutGym(file).load()
+        envs = vec_env.VecNormalize(envs, False, saved.norm_obs, False, saved.clip_obs, epsilon=saved.epsilon)
+        envs.obs_rms = saved.obs_rms
     spaces = {"observation_space": envs.observation_space, "action_space": envs.action_space}
     schedules = {"learning_rate": 0.0, "lr_schedule": lambda _: 0.0, "clip_range": lambda _: 0.0}
     kind, path = TRPO if "trpo" in checkpoint.name else PPO, next(checkpoint.glob("*.zip"), checkpoint)
@@ -92,24 +105,6 @@ def cost_of_checks(make: Callable[[], gymnasium.Env]) -> float:
     return timed(lambda: resolve(make)[0].arrangement, repeats=1).warm
 
 
-def make_bullet_hopper() -> gymnasium.Env:
-    return gymnasium.make("pybullet_envs_gymnasium:HopperBulletEnv-v0")
-
-
-def make_highway() -> gymnasium.Env:
-    return gymnasium.make("highway_env:highway-fast-v0")
-
-
-def make_own_hopper() -> gymnasium.Env:
-    from gymnasium.envs.mujoco.hopper_v4 import HopperEnv
-
-    class Thrifty(HopperEnv):
-        def control_cost(self, action: np.ndarray) -> float:
-            return 2 * super().control_cost(action)
-
-    return gymnasium.wrappers.TimeLimit(Thrifty(), 1000)
-
-
 @case
 def host_lunar_lander() -> None:
     """1,000 episodes of LunarLander, with the Zoo's PPO agent"""
@@ -118,14 +113,14 @@ def host_lunar_lander() -> None:
 
 @case
 def host_bipedal_walker() -> None:
-    """128 episodes of BipedalWalker, with the Zoo's PPO agent"""
-    beside_vec_envs(functools.partial(gymnasium.make, "BipedalWalker-v3"), ZOO / "ppo-BipedalWalker-v3", 128)
+    """256 episodes of BipedalWalker, with the Zoo's PPO agent"""
+    beside_vec_envs(functools.partial(gymnasium.make, "BipedalWalker-v3"), ZOO / "ppo-BipedalWalker-v3", 256)
 
 
 @case
 def host_own_hopper() -> None:
-    """192 episodes of a subclass of Hopper, with the Zoo's TRPO agent"""
-    beside_vec_envs(make_own_hopper, ZOO / "trpo-Hopper-v3", 192)
+    """512 episodes of a subclass of Hopper, with the Zoo's TRPO agent"""
+    beside_vec_envs(make_own_hopper, ZOO / "trpo-Hopper-v3", 512)
 
 
 @case
@@ -136,5 +131,5 @@ def host_pybullet() -> None:
 
 @case
 def host_highway() -> None:
-    """64 episodes of highway-fast-v0, with an untrained PPO agent"""
-    beside_vec_envs(make_highway, None, 64)
+    """128 episodes of highway-fast-v0, with an untrained PPO agent"""
+    beside_vec_envs(make_highway, None, 128)

@@ -20,7 +20,7 @@ WORKERS = "JAXROBUST_WORKERS"
 
 _SECONDS_FOR_A_WORKER = 1.0  # Of stepping. A worker takes about half of that to start.
 _LONGER_THAN_RANDOM = 30  # An agent's episode may be so many times the trial's.
-_TURN_SECONDS = 5e-4  # What the engine takes between two steps of a pool, whatever its size.
+_TURN_SECONDS = 8e-4  # What the engine takes between two steps of a pool, whatever its size.
 _LEAST_PATIENCE, _PATIENCE_TO_START, _SLOWER_THAN_USUAL = 30.0, 180.0, 200
 
 
@@ -66,7 +66,8 @@ class Crew:
         """More lanes share the cost of the engine's turn, and each costs an environment to make."""
         trial = self._trial
         balanced = math.sqrt(self._steps(episodes, horizon) * _TURN_SECONDS / trial.seconds_to_make)
-        return math.ceil(min(balanced, 100 * _TURN_SECONDS / trial.seconds_a_step, episodes))
+        waves = round(episodes / min(balanced, 100 * _TURN_SECONDS / trial.seconds_a_step))
+        return math.ceil(episodes / max(waves, 1))  # So that episodes of one length leave none idle.
 
     @contextlib.contextmanager
     def bench(self, stop: threading.Event, here: bool) -> Iterator[Any]:
