@@ -4,7 +4,6 @@ Gymnasium's vector environments would step those whose episodes are over too, an
 """
 
 import contextlib
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from jaxrobust.core.errors import InputError, blaming
 from jaxrobust.envs.host import generators
 from jaxrobust.envs.host.arrangements import Arrangement
 from jaxrobust.envs.host.controls import Values
-from jaxrobust.envs.host.courses import Course, Mark, Script, part_slightly, play
+from jaxrobust.envs.host.courses import Course, Mark, Script, own_copy, part_slightly, play
 from jaxrobust.envs.host.member import Member, Recipe
 from jaxrobust.envs.host.physics import STATE
 from jaxrobust.envs.host.trial import blank_entries
@@ -112,7 +111,7 @@ class Bench:
                     scripts[lane][0].append((method, (argument,)))
             checked = [lane for lane in scripts if lane in each]
             for lane in checked:
-                scripts[lane][0].append(("step", (copy.deepcopy(each[lane]),)))
+                scripts[lane][0].append(("step", (own_copy(each[lane]),)))
             answers = [members[lane].step(action) for lane, action in each.items()]
             observations, rewards, terminated, truncated, infos = zip(*answers, strict=True)
             for lane in checked:

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -23,8 +24,9 @@ class Mark(NamedTuple):
 
     @classmethod
     def of(cls, observation: Any, *signals: Any) -> "Mark":
-        values = np.concatenate([np.ravel(x) for x in (*leaves_of(observation), *signals)], dtype=float)
-        return cls(zlib.crc32(values.data), float(np.nan_to_num(abs(values).sum())))
+        values = np.concatenate([*leaves_of(observation), *signals], axis=None, dtype=float)
+        size = float(np.abs(values).sum())
+        return cls(zlib.crc32(values.data), size if math.isfinite(size) else 0)
 
 
 Course = list[Mark]
@@ -39,11 +41,16 @@ def leaves_of(observation: Any) -> Iterator[np.ndarray]:
         yield np.asarray(observation)
 
 
+def own_copy(action: Any) -> Any:
+    """An environment may change the one that it is given."""
+    return action.copy() if isinstance(action, np.ndarray | np.generic) else copy.deepcopy(action)
+
+
 def playing(member: Member, script: Script) -> Iterator[tuple[Any, ...]]:
     """The observation and signals of each reset and step, until the episode ends."""
     for method, arguments in script:
         try:
-            answer = getattr(member, method)(*copy.deepcopy(arguments))
+            answer = getattr(member, method)(*map(own_copy, arguments))
         except Exception:
             if method != "step":
                 raise

@@ -11,13 +11,13 @@ import numpy as np
 
 from jaxrobust.core.errors import blaming
 from jaxrobust.envs.host import generators
-from jaxrobust.envs.host.courses import Mark, Script
+from jaxrobust.envs.host.courses import Mark, Script, own_copy, playing
 from jaxrobust.envs.host.layers import Slot, are_equal, as_numbers, numeric_attributes, time_limits, watching
 from jaxrobust.envs.host.member import WARM_UP_SEED, Member, Recipe, Source
 from jaxrobust.envs.host.parameters import parameters_of
 
 _MOST_STEPS, _LEAST_STEPS, _MOST_SECONDS = 1000, 10, 0.5
-_KEPT_OBSERVATIONS = 16
+_KEPT_OBSERVATIONS, _SECONDS_OF_TIMING = 16, 0.005
 
 
 class Trial:
@@ -37,6 +37,7 @@ class Trial:
                 member.hide()
                 with blaming("A trial of the environment"):
                     self._run(member)
+                    self.seconds_a_step = self._time_steps(member)
 
     @property
     def horizon(self) -> int | None:
@@ -79,31 +80,38 @@ class Trial:
         actions, limits = copy.deepcopy(member.env.action_space), time_limits(member.layers)
         actions.seed(0)
         stepped, began = (len(member.layers) - 1, "step"), time.perf_counter()
-        counts, seconds = [[0, *(limit._elapsed_steps or 0 for limit in limits)]], list[float]()
-        while not self.has_ended and len(seconds) < _MOST_STEPS:
-            if len(seconds) >= _LEAST_STEPS and _since(began) > _MOST_SECONDS:
+        counts = [[0, *(limit._elapsed_steps or 0 for limit in limits)]]
+        while not self.has_ended and len(counts) <= _MOST_STEPS:
+            if len(counts) > _LEAST_STEPS and _since(began) > _MOST_SECONDS:
                 break
-            action, start = actions.sample(), time.perf_counter()
+            action = actions.sample()
             try:
-                observation, reward, terminated, truncated, info = member.step(copy.deepcopy(action))
+                observation, reward, terminated, truncated, info = member.step(own_copy(action))
             except Exception:
-                if not seconds:
+                if len(counts) == 1:
                     raise
                 break  # It may refuse a random action, or have no more steps than the user will ask for.
-            seconds.append(_since(start))
             self.probe.append(("step", (action,)))
             self._note(observation, reward, terminated, truncated)
             self.info |= blank_entries({n: x for n, x in info.items() if n not in self.info})
             self.has_ended = bool(terminated or truncated)
             counts.append([read[stepped], *(limit._elapsed_steps or 0 for limit in limits)])
-        self.seconds_a_step = float(np.median(seconds))
         # A wrapper may take several steps for one of the policy's, though fewer on an episode's last.
-        skips = np.diff(counts, axis=0)[: max(len(seconds) - 1, 1)].T
+        skips = np.diff(counts, axis=0)[: max(len(counts) - 2, 1)].T
         self.inner_steps = max(float(skips[0].mean()), 1)
         self._horizons = [
             math.ceil(limit._max_episode_steps / (skip[0] if skip.min() == skip.max() > 0 else 1))
             for limit, skip in zip(limits, skips[1:], strict=True)
         ]
+
+    def _time_steps(self, member: Member) -> float:
+        """Apart from the watched episode, as watching takes longer than a light step does."""
+        times = [time.perf_counter()]
+        for _ in playing(member, self.probe[: _LEAST_STEPS + 1]):
+            times.append(time.perf_counter())
+            if len(times) > 2 and times[-1] - times[1] > _SECONDS_OF_TIMING:
+                break
+        return float(np.median(np.diff(times)[len(times) > 2 :]))
 
     def _note(self, observation: Any, *signals: Any) -> None:
         self.course.append(Mark.of(observation, *signals))
