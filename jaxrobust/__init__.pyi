@@ -77,6 +77,7 @@ from .results.report import write_report as write_report
 from .scenarios import Run as Run
 from .scenarios import Scenario as Scenario
 from .scenarios import init as init
+from .studies.aggregate import aggregate as aggregate
 from .studies.audit import audit as audit
 from .studies.breaking_point import breaking_point as breaking_point
 from .studies.check_disturbance import check_disturbance as check_disturbance

@@ -70,7 +70,8 @@ def test_cartpole_findings_hold_when_evaluated_alone(compilations):
     }
     result = jxr.audit(env, policy, measure="sway", worse="higher", **options)
     found = result.summary.set_index("disturbance")
-    assert compilations.count("jit(advance)") <= 9 and accounted_for(result) >= BUILT_IN
+    # One for each family, and for each fault whose channel is sought.
+    assert compilations.count("jit(advance)") <= 9 + 2 and accounted_for(result) >= BUILT_IN
     assert found["size"].dropna().is_monotonic_increasing
     assert {f"{name} {way}" for name in ("masscart", "total_mass") for way in ("up", "down")} <= set(
         found.index
@@ -89,6 +90,29 @@ def test_cartpole_findings_hold_when_evaluated_alone(compilations):
     }
     for name, make in alone.items():
         curve = result.curves[result.curves["disturbance"] == name]
-        summary = jxr.evaluate(env, policy, [*map(make, curve["strength"])], **options).summary
+        episodes = jxr.evaluate(
+            env, policy, [*map(make, curve["strength"])], baseline=False, **options
+        ).episodes
+        sways = episodes["sway"].to_numpy().reshape(len(curve), -1)
         assert curve["mean"].max() > 1.05 * curve["mean"].min()
-        np.testing.assert_allclose(curve["mean"], summary["mean_sway"][1:], rtol=0.01)
+        np.testing.assert_allclose(
+            curve["mean"], [x[:n].mean() for x, n in zip(sways, curve["episodes"], strict=True)], rtol=0.01
+        )
+
+
+@pytest.mark.slow
+def test_it_blames_a_channel_by_name_and_speaks_in_the_environments_units():
+    policy = jxr.Policy(lambda w, seen, key: (seen @ w > 0).astype(int), np.float32([0.1, 0.5, 10, 2]))
+    faults = ["ObservationBias", "ActionDelay", "length"]
+    result = jxr.audit("CartPole-v1", policy, include=faults, episodes=32)
+    found, scales = result.summary.set_index("disturbance"), result.scales.query("signal == 'observation'")
+    assert scales["name"].tolist() == ["x", "x_dot", "theta", "theta_dot"]
+    bias = found.loc["ObservationBias up"]
+    # A bias of so many spreads weighs on the policy's sum by its weight times that spread.
+    assert (
+        bias["channel"] == np.argmax(policy.params * scales["scale"]) and bias["channel_name"] == "theta_dot"
+    )
+    assert bias["own_value"] == pytest.approx(bias["breaking_point"] * scales["scale"].iloc[3])
+    delay, length = found.loc["ActionDelay"], found.loc["length up"]
+    assert delay["in_own_units"] == f"{20 * delay['breaking_point']:.0f} ms"
+    assert length["own_value"] == pytest.approx(0.5 * (1 + length["breaking_point"]))

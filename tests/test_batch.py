@@ -120,7 +120,8 @@ def test_streaming_gives_the_tables_in_memory(tmp_path, monkeypatch):
         assert_same(run(out=tmp_path / name), run())
 
 
-def test_a_summary_in_pieces_equals_one_made_at_once(monkeypatch):
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_summary_in_pieces_equals_one_made_at_once(sign, monkeypatch):
     rng, size = np.random.default_rng(0), (3, 1003)
     ending = rng.choice(3, size, p=[0.3, 0.6, 0.1])
     ending[2] = 2
@@ -134,7 +135,7 @@ def test_a_summary_in_pieces_equals_one_made_at_once(monkeypatch):
 
     def figures():
         read = lambda *place: {name: values[place] for name, values in outcomes.items()}  # noqa: E731
-        return pd.DataFrame(summary.summarize(read, size[1], summary.Design(), np.zeros(3, bool), True))
+        return pd.DataFrame(summary.summarize(read, size[1], summary.Design(), np.zeros(3, bool), True, sign))
 
     whole = figures()
     monkeypatch.setattr(summary, "_PIECE", 100)

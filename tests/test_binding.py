@@ -83,7 +83,8 @@ def test_quasi_random_sampling_narrows_an_honest_interval(sampling):
 
     (low, high), plain = interval(sampling), interval("random")
     assert low < 30 < high
-    assert high - low < np.ptp(plain) / 10
+    # What is left is the allowance for an outcome that no episode met, from a total of 0 up to 40.
+    assert high - low < 40 * 3.7 / 512 < np.ptp(plain) / 3
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ studies:
     ]
     first = studies[0].arguments()
     assert (first["env"].default_params.tau, first["seed"], first["episodes"]) == (9, 1, 9)
-    assert len(first["policy"]["a"]) == 2 and studies[-1].source == "plain, usual, seed 2"
+    assert len(first["policy"]["a"]) == 2 and studies[-1].sources == {"": "plain, usual, seed 2"}
     assert studies[4].arguments().keys() == {"env", "policy", "repeats"}
 
 

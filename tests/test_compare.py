@@ -122,7 +122,7 @@ def test_a_difference_of_rates_is_uncertain_when_all_episodes_agree():
     result = study({"a": thermostats(0.5), "b": thermostats(2.0)}, success=lambda step: step.reward > -0.35)
     row = jxr.compare(result, y="success").summary.iloc[0]
     assert (row.difference, row.difference_high) == (1, 1)
-    assert row.difference_low == pytest.approx(stats.binomtest(40, 40).proportion_ci(method="wilson").low)
+    assert row.difference_low == pytest.approx(stats.binomtest(40, 40).proportion_ci().low)
 
 
 def test_exact_figures_have_no_interval():

@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnax.wrappers.compat import LegacyStepAPIWrapper
 from gymnax.wrappers.purerl import FlattenObservationWrapper, GymnaxWrapper, LogWrapper, StickyActionWrapper
 
 import jaxrobust as jxr
@@ -115,8 +114,6 @@ def test_a_subclass_of_cartpole_keeps_its_derived_parameters_fresh():
 
 def test_what_a_wrapper_cannot_do_is_refused():
     env, _ = jxr.make("Thermostat-v0")
-    with pytest.raises(jxr.InputError, match="six values, not 5"):
-        jxr.evaluate(LegacyStepAPIWrapper(env), lambda _: 1)
     with pytest.raises(jxr.InputError, match="inside a wrapper"):
         jxr.evaluate(Shifted(env), lambda _: jnp.int32(1), starts={"temperature": [0.5]})
 

@@ -1,5 +1,6 @@
 """A change of a Gymnasium environment's parameter acts in full, or is refused."""
 
+import functools
 import threading
 
 import gymnasium
@@ -43,6 +44,23 @@ class IntoClosure(Loaded):
         return self.rule()
 
 
+class OnFirstUse(Loaded):
+    def __init__(self):
+        self.load = 0.1
+
+    @functools.cached_property
+    def total(self):
+        return 1 + self.load
+
+
+class OnFirstReset(OnFirstUse):
+    def begin(self):
+        self.pays = getattr(self, "pays", None) or super().pay()
+
+    def pay(self):
+        return self.pays
+
+
 class Simulator:
     def __init__(self, total):
         self.total, self.lock = total, threading.Lock()
@@ -59,7 +77,18 @@ class IntoSimulator(Loaded):
 
 @pytest.mark.parametrize(
     "env",
-    [Loaded, Loaded(), FromArguments, FromArguments(), FromClass, IntoClosure, IntoClosure(), IntoSimulator],
+    [
+        Loaded,
+        Loaded(),
+        FromArguments,
+        FromArguments(),
+        FromClass,
+        IntoClosure,
+        IntoClosure(),
+        OnFirstUse,
+        OnFirstReset,
+        IntoSimulator,
+    ],
 )
 def test_a_change_reaches_what_the_constructor_derives(env):
     result = evaluate(env, still, jxr.sweep(jxr.ParameterChange, load=[1, 3]), episodes=300)

@@ -13,6 +13,7 @@ import pytest
 from hosts import Toy, evaluate, returns_of, still
 
 import jaxrobust as jxr
+from jaxrobust import cli
 
 PID = {"pid": jxr.Last(lambda step: step.info["pid"])}
 
@@ -28,6 +29,7 @@ def pendulum():
     return Told(gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), lambda x: 2 * x))
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_the_number_of_workers(monkeypatch):
     faults = [jxr.ObservationNoise(0.3), jxr.ParameterDrift(m=0.01)]
     tables = {}
@@ -129,3 +131,23 @@ def test_ctrl_c_leaves_no_worker_behind(tmp_path):
     for path in pids.iterdir():
         with pytest.raises(ProcessLookupError):
             os.kill(int(path.name), 0)
+
+
+@pytest.mark.slow
+def test_an_environment_in_a_study_files_own_code_runs_in_workers_and_is_aggregated(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setenv("JAXROBUST_WORKERS", "2")
+    (tmp_path / "mine.py").write_text(
+        "import gymnasium\n"
+        "class Mine(gymnasium.Wrapper): pass\n"
+        "def make(): return Mine(gymnasium.make('CartPole-v1', max_episode_steps=40))\n"
+        "def lean(seen): return (seen[2] + seen[3] > 0).astype(int)\n"
+    )
+    (file := tmp_path / "study.yaml").write_text(
+        "env: mine.py:make\npolicy: mine.py:lean\n"
+        "studies: {pole: {episodes: 9}, all: {study: aggregate, result: pole}}"
+    )
+    assert cli.main(["run", str(file), "--out", str(tmp_path / "out")]) == 0
+    assert "without workers" not in caplog.text
+    assert jxr.load(tmp_path / "out/all").settings["references"]["pole"] == pytest.approx([21, 40], abs=2)

@@ -113,6 +113,7 @@ def test_a_frame_keeps_its_noise(name):
     np.testing.assert_array_equal(frames, [padded[step : step + 3] for step in range(6)])
 
 
+@pytest.mark.slow
 def test_attacks_and_audits_act_on_the_newest_frame():
     env = wrappers.FrameStackObservation(gymnasium.make("Pendulum-v1", max_episode_steps=8), 2)
 

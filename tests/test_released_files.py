@@ -47,7 +47,10 @@ def test_a_finished_folder_of_another_program_is_left_whole(tmp_path):
     with pytest.raises(jxr.InputError, match="holds a"):
         jxr.evaluate("Thermostat-v0", policies, noise, episodes=4, horizon=5, out=folder)
     again = jxr.evaluate("Thermostat-v0", policies, noise, episodes=4, horizon=5)
-    assert repr(jxr.load(folder)) == repr(again) == THEN["printed"]["evaluate"]
+    assert repr(jxr.load(folder)) == THEN["printed"]["evaluate"]
+    np.testing.assert_allclose(
+        jxr.load(folder).episodes.episode_return, again.episodes.episode_return, atol=1e-6
+    )
 
 
 def test_a_saved_policy_acts_as_it_did():

@@ -37,8 +37,16 @@ def test_the_summary_is_what_the_episodes_say(result):
     assert row.iqm_return == pytest.approx(stats.trim_mean(returns[2], 0.25))
     assert row.worst5_return == pytest.approx(np.sort(returns[2])[:10].mean())
     paired = stats.ttest_rel(returns[2], returns[0]).confidence_interval()
-    np.testing.assert_allclose([row.difference_low, row.difference_high], paired)
-    assert row.difference_high - row.difference_low < (row.mean_return_high - row.mean_return_low) / 3
+    unseen = np.ptp([0, *returns.ravel()]) * 3.7 / 200
+    assert (
+        paired.low - unseen
+        < row.difference_low
+        < paired.low
+        < paired.high
+        < row.difference_high
+        < paired.high + unseen
+    )
+    assert row.difference_high - row.difference_low < row.mean_return_high - row.mean_return_low
     wilson = stats.binomtest(int((returns[2] > 5).sum()), 200).proportion_ci(method="wilson")
     np.testing.assert_allclose([row.success_rate_low, row.success_rate_high], wilson)
     assert row.mean_peak == pytest.approx(result.episodes.peak[400:].mean())
@@ -53,6 +61,12 @@ def test_across_training_seeds_more_episodes_do_not_shrink_the_interval():
     ]
     means = many.by_seed.query("policy == 'mine' and condition == 'baseline'").mean_return
     interval = stats.ttest_1samp(means, 0).confidence_interval()
+    # Student's interval of so few seeds passes both ends of what was seen.
+    assert (
+        interval.low < many.episodes.episode_return.min()
+        and interval.high > many.episodes.episode_return.max()
+    )
+    interval = 0, many.by_seed.mean_return_high.max()
     for summary in (few.summary, many.summary):
         np.testing.assert_allclose(
             summary.loc[0, ["mean_return_low", "mean_return_high"]].tolist(), interval, atol=0.2
@@ -147,7 +161,9 @@ def test_arguments_of_the_wrong_type(result):
 
 def test_printing(result):
     lines = repr(result).splitlines()
-    assert lines[0] == "Clock, lucky, deterministic actions, seed 0. 95% intervals."
+    assert lines[0].startswith(
+        "Clock, lucky, deterministic actions, seed 0. 95% intervals. Where actions saturated"
+    )
     assert f"{result.summary.mean_return[2]:.2f} ±" in lines[-1]
     assert lines[2].split()[0] == "baseline"
 

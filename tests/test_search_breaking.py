@@ -76,7 +76,7 @@ def test_a_policy_no_better_than_random_is_measured_against_itself():
 def test_whole_strengths_and_metrics(compilations):
     lag = {"lag": jxr.Max(lambda step: step.length - 1 - step.seen[0])}
     delays = jxr.sweep(jxr.ObservationDelay, steps=[0, 50])
-    options = {"metrics": lag, "measure": "lag", "worse": "higher", "episodes": 2}
+    options = {"metrics": lag, "measure": "lag", "worse": "higher", "episodes": 64}
     row = jxr.breaking_point(Clock(), lambda seen: seen[:2], delays, threshold=4.5, **options).summary.iloc[0]
     assert (row["breaking_point"], *interval(row)) == (5, 5, 5)
     assert compilations.count("jit(advance)") == 1
@@ -149,8 +149,9 @@ def test_intervals_cover_the_true_breaking_point(options, truth):
         jxr.breaking_point(SQUARED_ERROR, echo, NOISE, seed=s, **options).summary.iloc[0] for s in range(200)
     ]
     covered = np.mean([low <= truth <= high for low, high in map(interval, rows)])
-    print(f"coverage {covered:.1%}")
-    assert 0.9 <= covered <= 0.99
+    # The allowance for unseen outcomes may widen an exact interval, of 3.92 deviations, by a quarter.
+    exact = 3.92 * np.std([row["breaking_point"] for row in rows])
+    assert covered >= 0.92 and np.mean([np.diff(interval(row)) for row in rows]) <= 1.25 * exact
 
 
 @pytest.mark.slow

@@ -58,10 +58,10 @@ class Execution:
         self._prepared: dict[str, Study[BaseResult]] = {}
         opened: dict[str, Any] = {}
         blanks: dict[str, BaseResult] = {}
-        sources = {study.source for study in file.studies}
+        sources = {name for study in file.studies for name in study.sources.values()}
         for study in file.studies:
-            if study.source is not None:
-                blanks[study.name] = study.derived(blanks[study.source])
+            if study.sources:
+                blanks[study.name] = study.derived(blanks)
             else:
                 self._prepared[study.name] = study.prepared(opened, outputs.RUNS)
                 if self._requirements[study.name] or study.name in sources:
@@ -86,14 +86,14 @@ class Execution:
     def _run(self, study: StudyEntry, folder: Path) -> None:
         if cluster.leads():
             say(f"Running {study.name or self._file.title}")
-        if study.source is None:
+        if not study.sources:
             with study.blamed():
                 result = self._prepared[study.name].run(folder)
         with cluster.together():
             if not cluster.leads():
                 return
-            if study.source is not None:
-                result = study.derived(self._results[study.source])
+            if study.sources:
+                result = study.derived(self._results)
                 result.save(folder)
             self._results[study.name] = result
             verdicts = self._verdicts[study.name] = [r.judge(result) for r in self._requirements[study.name]]

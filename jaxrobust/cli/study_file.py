@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,15 +45,13 @@ _NOT_ARGUMENTS = ("study", "require", "result")
 class StudyEntry:
     name: str
     entry: Entry  # Its keys, with one environment and one seed.
+    sources: Mapping[str, str] = dataclasses.field(
+        default_factory=dict
+    )  # Earlier studies that it takes, by task.
 
     @property
     def function(self) -> Any:
         return _function(self.entry.value)
-
-    @property
-    def source(self) -> str | None:
-        """The earlier study whose result this one takes."""
-        return self.entry.data.get("result")
 
     @property
     def computation(self) -> dict[str, Any]:
@@ -87,10 +85,11 @@ class StudyEntry:
         with self.blamed():
             return self.function.prepare(**arguments, out=out)
 
-    def derived(self, source: BaseResult) -> BaseResult:
-        """The result of one that takes another's."""
+    def derived(self, earlier: Mapping[str, BaseResult]) -> BaseResult:
+        """The result of one that takes others'."""
+        taken = {task: earlier[name] for task, name in self.sources.items()}
         with self.blamed():
-            return self.function(source, **self.arguments())
+            return self.function(taken if self.function is jxr.aggregate else taken[""], **self.arguments())
 
     def blamed(self) -> contextlib.AbstractContextManager[None]:
         return self.entry.blamed_by_name(FolderTakenError)
@@ -131,10 +130,12 @@ class StudyFile:
 
 
 def _function(entries: dict[str, Entry]) -> Any:
-    """Any study of jaxrobust's, or `compare`. The keys of a study are its function's arguments."""
+    """Any study of jaxrobust's, `compare` or `aggregate`. Its keys are its function's arguments."""
 
     def is_study(name: Any) -> bool:
-        return name == "compare" or (name in jxr.__all__ and hasattr(getattr(jxr, name), "prepare"))
+        return name in ("compare", "aggregate") or (
+            name in jxr.__all__ and hasattr(getattr(jxr, name), "prepare")
+        )
 
     kind = entries.get("study", Entry("evaluate"))
     if not is_study(kind.value):
@@ -214,11 +215,20 @@ def _expanded(name: str, study: Entry, earlier: dict[str, list[StudyEntry]]) -> 
     """A study for each of its environments and seeds, or for each of the results that it takes."""
     entries = dict(study.value)
     if source := entries.get("result"):
-        if source.text("result") not in earlier:
-            raise source.error(unknown("earlier study", source.value, earlier))
-        for each in earlier[source.value]:
-            label = name + each.name.removeprefix(source.value)
-            yield StudyEntry(label, study.holding(entries | {"result": source.holding(each.name)}))
+        aggregates, taken = _function(entries) is jxr.aggregate, list[tuple[str, StudyEntry]]()
+        for item in source.value if aggregates and isinstance(source.value, list) else [source]:
+            if item.text("result") not in earlier:
+                raise item.error(unknown("earlier study", item.value, earlier))
+            taken += [(each.name.removeprefix(item.value), each) for each in earlier[item.value]]
+        if aggregates:
+            tasks = [rest.removeprefix(", ") or each.name for rest, each in taken]
+            tasks = tasks if len(set(tasks)) == len(tasks) else [each.name for _, each in taken]
+            yield StudyEntry(
+                name, study, {task: each.name for task, (_, each) in zip(tasks, taken, strict=True)}
+            )
+        for rest, each in () if aggregates else taken:
+            own = study.holding(entries | {"result": source.holding(each.name)})
+            yield StudyEntry(name + rest, own, {"": each.name})
         return
     envs = loading.named(entries.pop("envs"), "envs") if "envs" in entries else {"": entries["env"]}
     seeds: dict[str, dict[str, Entry]] = {} if "seeds" in entries else {"": {}}

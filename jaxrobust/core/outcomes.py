@@ -6,6 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxrobust.core.errors import InputError, unknown
+
+_SIDES = {"lower": 1, "higher": -1}
+SATURATES = "saturates"  # Said of one whose harm stops growing, as the actions have left the action space.
 NO_EFFECT = "no effect"  # Said of a disturbance that left every episode step for step as it was.
 
 Outcomes = dict[str, np.ndarray]  # Each [conditions, episodes, ...].
@@ -49,3 +53,10 @@ def within(outer: Block, other: Block) -> tuple[slice, ...]:
     """Where `other` overlaps `outer`, counted from the corner of `outer`."""
     pairs = zip(outer, other, strict=True)
     return tuple(slice(max(b.start - a.start, 0), min(a.stop, b.stop) - a.start) for a, b in pairs)
+
+
+def sign_of(worse: Any) -> int:
+    """The factor that makes lower values worse."""
+    if not isinstance(worse, str) or worse not in _SIDES:
+        raise InputError(*unknown("side", worse, _SIDES).args, about="worse")
+    return _SIDES[worse]

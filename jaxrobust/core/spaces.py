@@ -1,6 +1,8 @@
 """Actions and observations as an environment's spaces describe them."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -79,6 +81,18 @@ def fit_action(space: Space, action: Action) -> tuple[Action, Array]:
 
     action = map_space(fit, space, action)
     return action, every([*valid, is_finite(action)])
+
+
+def is_pushed_out(space: Space, action: Action, applied: Action) -> Array:
+    """Whether any channel of `applied` lies outside its bounds, and further than that of `action`."""
+    flags = []
+
+    def check(part: Space, own: jax.Array, value: jax.Array) -> None:
+        if is_float(value):
+            flags.append(((value < jnp.minimum(own, part.low)) | (value > jnp.maximum(own, part.high))).any())
+
+    map_space(check, space, action, applied)
+    return functools.reduce(operator.or_, flags) if flags else False
 
 
 def is_finite(tree: Tree) -> Array:

@@ -31,6 +31,7 @@ class Cases:
     design: Design = dataclasses.field(default_factory=Design)
     drawn: tuple[str, ...] = ()  # The columns that come from a scenario.
     sampled: bool = False  # Whether another seed would give other cases.
+    firsts: np.ndarray | None = None  # For each condition, what is added to the `numbers`.
 
     @classmethod
     def of(cls, episodes: Any) -> "Cases":

@@ -35,6 +35,8 @@ class CompiledJob(Job):
     def __init__(self, task: Task, rows: Row, conditions: int, episodes: int, traces: Traces) -> None:
         super().__init__(task, rows, conditions, episodes, traces)
         adapter, lanes = task.adapter.pure("the compiled loop"), getattr(task.policy, "lanes", None)
+        if task.usual_rows:
+            conditions, episodes = 1, task.usual_rows
         if adapter.kernels and adapter.simulation:
             self.idles_freely = True
             tiling = around_simulator(conditions * episodes, adapter.simulation.microseconds, devices()[0])

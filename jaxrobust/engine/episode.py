@@ -19,7 +19,7 @@ from jaxrobust.core.endings import INVALID_CAUSES, RUNNING, Ending
 from jaxrobust.core.errors import InputError, blaming, expecting
 from jaxrobust.core.fields import is_array, named_fields, with_fields
 from jaxrobust.core.measures import Measure, Transition, compensated_add
-from jaxrobust.core.spaces import fit_action, is_finite, shapes_of, zeros_of
+from jaxrobust.core.spaces import fit_action, is_finite, is_pushed_out, shapes_of, zeros_of
 from jaxrobust.disturbances.hooks import Hooks
 from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.disturbances.step import World
@@ -48,6 +48,7 @@ class Task:
     acts: Callable[[str], Acts] = lambda name: (
         Acts.ON_STEPS
     )  # It has the values of `params`, which are traced.
+    usual_rows: int | None = None  # As the setup's.
 
 
 class Row(NamedTuple):
@@ -102,6 +103,7 @@ class Decision(NamedTuple):
     disturbed: Array
     acting: Array
     has_strength: Array
+    saturates: Array  # Whether a disturbance took the action outside the action space.
 
 
 def begin(task: Task, row: Row, first: tuple[Observation, State] | None = None) -> Lane:
@@ -168,7 +170,8 @@ def decide(task: Task, lane: Lane) -> Decision:
     if applied is not action:
         valid &= fit_action(space, applied)[1]
     state = disturbed(world, "state", lane.tally.state)
-    flags = world.passing, world.acting, world.has_strength
+    saturates = applied is not action and task.followed is not None and is_pushed_out(space, action, applied)
+    flags = world.passing, world.acting, world.has_strength, saturates
     return Decision(
         world.params, state, seen, action, applied, valid, memory, world.memories, diagnostics, *flags
     )
@@ -219,7 +222,8 @@ def record(task: Task, lane: Lane, decision: Decision, response: Response) -> tu
             accumulators[name] = measure.update(tally.accumulators[name], step)
     diagnostics = {name: tally.diagnostics.get(name, 0) + x for name, x in decision.diagnostics.items()}
     signals, has_strength = (step.observation, step.action), decision.has_strength | world.has_strength
-    course = None if tally.course is None else extended(tally.course, signals, step.reward, has_strength)
+    flags = has_strength, decision.saturates
+    course = None if tally.course is None else extended(tally.course, signals, step.reward, *flags)
     tally = Tally(
         _ending(step, decision), length, total, rounding, step.state, accumulators, diagnostics, course
     )

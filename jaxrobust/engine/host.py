@@ -138,10 +138,10 @@ class _Driver:
         block, _ = job.block(conditions, episodes, count)
         carry, no_start, response = self._idle
         rows, begun = np.full(job.width, -1), 0
-        with job.host.pool(count, job.task.params, int(job.task.horizon), self._info, stop) as pool:
+        with job.host.pool(job.task.params, self._info, stop) as pool:
             while (begun < count or (rows >= 0).any()) and not stop.is_set():
                 following, start = rows.copy(), no_start
-                if (free := np.flatnonzero(rows[: pool.lanes] < 0)[: count - begun]).size:
+                if (free := np.flatnonzero(rows[: pool.lanes()] < 0)[: count - begun]).size:
                     following[free], begun = begun + np.arange(free.size), begun + free.size
                     start = self._start(pool, following != rows, block, following)
                 carry, orders, outcomes, fields = self._turn(carry, start, response)

@@ -30,10 +30,14 @@ class Finished(NamedTuple):
 
 def run(jobs: Sequence[Job], total: int, progress: bool = True) -> Iterator[Finished]:
     """Finished blocks in order, holding only a few at a time. `total` rows fill the progress bar."""
+
     # With many jobs, whole ones keep every thread busy, and each block costs a little to start and to end.
-    is_many = len(jobs) >= _MANY_JOBS_A_THREAD * thread_count()
-    wanted = [(job, list(_blocks(job, 1 if is_many else job.processes or thread_count()))) for job in jobs]
-    return run_blocks(wanted, total, progress)
+    def shares(job: Job) -> int:
+        is_small = job.idles_freely and job.conditions * job.episodes <= job.width
+        is_many = len(jobs) >= (1 if is_small else _MANY_JOBS_A_THREAD) * thread_count()
+        return 1 if is_many else job.processes or thread_count()
+
+    return run_blocks([(job, list(_blocks(job, shares(job)))) for job in jobs], total, progress)
 
 
 def run_blocks(

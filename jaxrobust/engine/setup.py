@@ -19,6 +19,7 @@ from jaxrobust.core.draws import root_of
 from jaxrobust.core.errors import InputError, invalid, unknown, whole_number
 from jaxrobust.core.fields import is_concrete, named_fields
 from jaxrobust.core.measures import Last, Measure, Transition, truth
+from jaxrobust.core.outcomes import sign_of
 from jaxrobust.core.tracing import matmul_precision
 from jaxrobust.core.vectors import rewrites_are_on
 from jaxrobust.disturbances.conditions import greatest, stacked, structure_of
@@ -48,6 +49,8 @@ class Setup:
     root: Array
     measures: dict[str, Measure]
     follows: bool = True  # Whether disturbed episodes keep a digest of their course.
+    sign: int = 1  # -1 if the reward is a cost.
+    usual_rows: int | None = None  # If set, jobs of any size are laid out for so many, and so compile once.
     _ceilings: dict[Any, Chain] = dataclasses.field(default_factory=dict, init=False)
     _traces: Traces = dataclasses.field(default_factory=dict, init=False)
 
@@ -62,6 +65,7 @@ class Setup:
         metrics: Mapping[str, Measure] | None = None,
         call: Call | None = None,
         inside: str | None = None,
+        worse: str | None = None,
     ) -> "Setup":
         """`inside` names the function, such as rollout, through which it goes into a caller's program."""
         adapter, params = resolve(env, params)
@@ -73,12 +77,15 @@ class Setup:
             if name in (*measures, *_COLUMNS):
                 raise InputError(f"{name!r} is already a column. Give the metric another name.", about=name)
             measures[name] = measure
-        return cls(call or Call(), adapter, params, horizon, root_of(key), measures, follows=inside is None)
+        sign = sign_of(adapter.worse if worse is None else worse)
+        return cls(call or Call(), adapter, params, horizon, root_of(key), measures, inside is None, sign)
 
     def task(self, policy: AnyPolicy, greatest: Chain, followed: int | None = None) -> Task:
         shared = self.params, policy, self.horizon, self.root, self.root
         acts = functools.partial(self.adapter.acts, self.params, call=self.call)
-        return Task(self.call, self.adapter, *shared, self.measures, greatest, followed, acts)
+        return Task(
+            self.call, self.adapter, *shared, self.measures, greatest, followed, acts, self.usual_rows
+        )
 
     def expect(self, ceiling: Chain) -> None:
         """Conditions like this one will be no greater. Rounds of other strengths then share its trace."""
@@ -93,7 +100,10 @@ class Setup:
         for positions, fields, disturbed in stacked(conditions):
             switches = (always,) * len(drawn) + (disturbed,) * len(fields.parts)
             per_episode = jax.tree.map(lambda x: x[None], (cases.params, cases.start))
-            rows = Row(cases.numbers[None], Chain(drawn + fields.parts), switches, *per_episode)
+            numbers = (
+                cases.numbers[None] if cases.firsts is None else cases.numbers + cases.firsts[positions, None]
+            )
+            rows = Row(numbers, Chain(drawn + fields.parts), switches, *per_episode)
             most = self._ceilings.get(structure_of(own := greatest(fields)), own)
             varies = self.follows and bool(rows.disturbance.parts or rows.params or cases.drawn)
             task = self.task(policy, Chain(cases.greatest.parts + most.parts), len(drawn) if varies else None)
@@ -115,6 +125,7 @@ class Setup:
             "env": self.adapter.name,
             "env_arguments": _plain(self.adapter.arguments),
             **({"physics": simulation.name, "model": simulation.model} if simulation else {}),
+            **({"reward": "cost"} if self.sign < 0 else {}),
             **({"paired": False} if self.adapter.is_ordered else {}),
             **({"learned": self.adapter.learned} if self.adapter.learned else {}),
             "params": _plain(named_fields(self.params)),

@@ -66,6 +66,7 @@ class Adapter(abc.ABC):
     unaudited: Mapping[str, str] = {}  # Parameters that are no part of the task, each with the reason.
 
     success: Callable[[Transition], Array] | None = None  # The default for `success=`.
+    worse = "lower"  # Or "higher", if its reward is a cost.
     start_fields: Sequence[str] = ()  # What the columns of a plain array of starts mean.
 
     @abc.abstractmethod
@@ -182,7 +183,8 @@ class PureAdapter(Adapter):
 class Pool(Protocol):
     """Environments side by side. Arrays have a row for each lane, and only the `chosen` lanes move."""
 
-    lanes: int  # How many of the first lanes have an environment.
+    def lanes(self) -> int:
+        """Asked before each step: how many of the first lanes may have an episode."""
 
     def reset(
         self, chosen: np.ndarray, seeds: np.ndarray, params: Fields, start: Fields
@@ -202,9 +204,9 @@ class HostAdapter(Adapter):
 
     @abc.abstractmethod
     def pool(
-        self, count: int, params: Params, horizon: int, info: Sequence[str], stop: threading.Event
+        self, params: Params, info: Sequence[str], stop: threading.Event
     ) -> contextlib.AbstractContextManager[Pool]:
-        """Lends environments with `params` for `count` episodes. Responses have these entries of `info`."""
+        """Lends environments with `params`, whose responses have these entries of `info`."""
 
     def expect(self, episodes: int, horizon: int) -> None:
         """So many are about to run."""

@@ -11,6 +11,7 @@ class Audited(NamedTuple):
     varying: Sequence[str]  # Those that drift, cycle and wander together.
     forces: Mapping[str, float]  # Parameters that are nominally 0, each with the robot's weight.
     state: Sequence[str]  # The fields that are pushed.
+    names: Mapping[str, list[str]]  # Of the channels of `qpos`, `qvel` and the `action`.
 
 
 class Simulation(NamedTuple):

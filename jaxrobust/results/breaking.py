@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from jaxrobust.core.outcomes import NO_EFFECT
+from jaxrobust.core.outcomes import NO_EFFECT, SATURATES
 from jaxrobust.results.display import amount
 from jaxrobust.results.result import BaseResult
 
@@ -15,6 +15,7 @@ class BreakingPoint(BaseResult, kind="breaking_point"):
     """`summary` has one row, or one for each strength of the second disturbance."""
 
     one_panel = True
+    main_figure, row_keys = "breaking_point", ("against",)
 
     @property
     def curve(self) -> pd.DataFrame:
@@ -38,6 +39,7 @@ class Audit(BaseResult, kind="audit"):
     """`summary` has a row for each disturbance, the weakest point first."""
 
     _most_rows = 200
+    main_figure, row_keys = "breaking_point", ("disturbance",)
 
     @property
     def curves(self) -> pd.DataFrame:
@@ -65,6 +67,9 @@ class Audit(BaseResult, kind="audit"):
         table.insert(0, "disturbance", summary["disturbance"])
         table.insert(0, "rank", summary["rank"].astype("string").fillna("–"))
         table.insert(3, "unit", summary["unit"])
+        if "in_own_units" in summary:  # Older results have neither.
+            table.insert(2, "in own units", summary["in_own_units"])
+            table.insert(6, "channel to blame", summary["channel_name"])
         return table
 
     def plot(self, ax: Any = None) -> Any:
@@ -87,12 +92,12 @@ def _findings(summary: pd.DataFrame, show: Callable[[Any, float], str]) -> pd.Da
         )
         if row.status == "no crossing":
             return f"holds to {low}", ""
-        if row.status == NO_EFFECT:
-            return NO_EFFECT, ""
+        if row.status in (NO_EFFECT, SATURATES):
+            return row.status, ""
         return point, f"[{low}, {high}]"
 
     table = pd.DataFrame(map(cells, summary.itertuples()), columns=["breaks at", "interval"])
-    notes = summary["status"].replace(["crossing", "no crossing", NO_EFFECT], "")
+    notes = summary["status"].replace(["crossing", "no crossing", NO_EFFECT, SATURATES], "")
     if "note" in summary:
         notes = (notes + ", " + summary["note"]).str.strip(", ")
     return table.assign(note=notes) if (notes != "").any() else table

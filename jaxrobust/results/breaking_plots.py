@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
-from jaxrobust.core.outcomes import NO_EFFECT
-from jaxrobust.results.display import amount
+from jaxrobust.core.outcomes import NO_EFFECT, SATURATES
+from jaxrobust.results.display import amount, worded
 from jaxrobust.results.plots import band, legend, panels, suptitle, text, title
 
 _WEAKEST = 9
@@ -43,7 +43,7 @@ def region(result: Any, ax: Any) -> Any:
 
 def ranking(result: Any, ax: Any) -> Any:
     rows = result.summary.dropna(subset="size")
-    [ax] = panels(ax, 1, size=(8.5, 1.6 + 0.24 * max(len(rows), 4)))
+    [ax] = panels(ax, 1, size=(10, 1.6 + 0.24 * max(len(rows), 4)))
     scale = (rows["size"] / rows["breaking_point"]).fillna(1)
     low, high = rows["breaking_point_low"].fillna(0), rows["breaking_point_high"].fillna(rows["tried_up_to"])
     places = np.arange(len(rows))
@@ -52,6 +52,10 @@ def ranking(result: Any, ax: Any) -> Any:
     ax.set_yticks(places, map(text, rows["disturbance"]), fontsize="small")
     ax.set_ylim(max(len(rows), 1) - 0.5, -0.5)
     words = [f"{amount(row.breaking_point, row.whole)} {row.unit}" for row in rows.itertuples()]
+    owns = (
+        rows["in_own_units"].where(rows["own_value"].notna(), "") if "own_value" in rows else [""] * len(rows)
+    )
+    words = [f"{own}: {each}" if own else each for own, each in zip(owns, words, strict=True)]
     words = [f"{each} ({note})" if note else each for each, note in zip(words, rows["note"], strict=True)]
     ax.secondary_yaxis("right").set_yticks(places, words, fontsize="small")
     ax.set_xscale("log" if len(rows) and rows["size"].min() > 0 else "linear")
@@ -62,7 +66,9 @@ def ranking(result: Any, ax: Any) -> Any:
     ax.grid(alpha=0.3)
     held = result.summary["breaking_point"].isna().sum()
     idle = (result.summary["status"] == NO_EFFECT).sum()
-    rest = f"{held - idle} more did not break it" + f"; {idle} had no effect" * bool(idle)
+    clipped = (result.summary["status"] == SATURATES).sum()
+    rest = f"{held - idle - clipped} more did not break it" + f"; {idle} had no effect" * bool(idle)
+    rest += f"; {clipped} saturated" * bool(clipped)
     if rules := len(result.summary) - len(rows) - held:
         rest += f"; {rules} changes to the task's rules are not ranked"
     ax.set_xlabel(f"size at which the policy breaks, with 95% interval\n({rest})")
@@ -103,4 +109,4 @@ def _curve(ax: Any, result: Any, curve: pd.DataFrame, found: pd.Series) -> None:
     if (invalid := curve[curve["invalid"] > 0]).size:
         place = ax.get_xaxis_transform()
         ax.plot(invalid["strength"], [0.03] * len(invalid), "xC3", transform=place, label="invalid episodes")
-    ax.set_ylabel(text(f"mean {result.settings['measure']}"))
+    ax.set_ylabel(text(f"mean {worded(result.settings['measure'], result.settings)}"))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxrobust.results.display import number_format
+from jaxrobust.results.display import is_cost, number_format, worded
 from jaxrobust.results.result import BaseResult
 
 OVERALL = "mean of all"
@@ -51,7 +51,10 @@ class Comparison(BaseResult, kind="compare"):
             (line,) = ax.step(rows["threshold"], rows["share"], where="post", label=name)
             edges = rows["threshold"], rows["share_low"], rows["share_high"]
             ax.fill_between(*edges, step="post", color=line.get_color(), alpha=0.15, linewidth=0)
-        ax.set(xlabel=self._measure, ylabel="share of seeds and conditions above it", title=plots.title(self))
+        side = "below" if is_cost(self.settings) else "above"
+        ax.set(
+            xlabel=self._measure, ylabel=f"share of seeds and conditions {side} it", title=plots.title(self)
+        )
         plots.legend(ax)
         return ax
 
@@ -83,4 +86,5 @@ class Comparison(BaseResult, kind="compare"):
 
     @property
     def _measure(self) -> str:
-        return "mean " + self.settings["y"].removeprefix("episode_").replace("_", " ").replace("$", r"\$")
+        name = self.settings["y"].removeprefix("episode_").replace("_", " ").replace("$", r"\$")
+        return worded(f"mean {name}", self.settings)

@@ -1,6 +1,7 @@
 """A summary as a reader wants it: the main figures, rounded to what their intervals support."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,9 +22,12 @@ _HEADINGS = {
     "mean_length": "length",
     "terminated_rate": "terminated",
     "success_rate": "success",
+    "saturated_rate": "saturated",
     "invalid": "invalid",
 }
 _WITH_INTERVAL = ("mean_return", "mean_score", "difference", "success_rate")
+_MOST_EXTRA_DIGITS = 5
+_EVEN = 0.05  # The most by which an interval's two sides differ, as a share of its width.
 _ONLY_IF_ANY = ("terminated_rate", "invalid")
 
 
@@ -38,6 +42,15 @@ def subject(settings: Mapping[str, Any]) -> str:
     return env if policy in (None, "<lambda>", env) else f"{env}, {policy}"
 
 
+def is_cost(settings: Mapping[str, Any]) -> bool:
+    return settings.get("reward") == "cost"
+
+
+def worded(label: str, settings: Mapping[str, Any]) -> str:
+    """A label of ours, with "cost" for "return" where the reward is one."""
+    return re.sub(r"\breturn(?=s?\b)", "cost", label) if is_cost(settings) else label
+
+
 def percentage(share: float) -> str:
     """Rounding must not hide a rare failure."""
     return "<0.1%" if 0 < share < 0.0005 else ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
@@ -45,7 +58,7 @@ def percentage(share: float) -> str:
 
 def compact(summary: pd.DataFrame, settings: Mapping[str, Any]) -> pd.DataFrame:
     summary = summary.reset_index(drop=summary.index.names == [None])
-    headings = _HEADINGS | {
+    headings = {name: worded(heading, settings) for name, heading in _HEADINGS.items()} | {
         column: name for name in settings.get("metrics", []) for column in (f"mean_{name}", f"{name}_rate")
     }
     undisturbed = settings.get("conditions") == ["baseline"]
@@ -59,11 +72,23 @@ def compact(summary: pd.DataFrame, settings: Mapping[str, Any]) -> pd.DataFrame:
     return table
 
 
-def number_format(values: pd.Series) -> str:
-    """One format for a column, which gives its largest value four digits."""
+def number_format(values: pd.Series, margins: pd.Series | None = None) -> str:
+    """One format for a column. Its largest value gets four digits, and its narrowest margin at least one."""
     largest = values.abs().max()
     decimals = max(3 - math.floor(math.log10(largest)), 0) if 0 < largest < math.inf else 0
+    if margins is not None and (narrowest := margins[margins > 0].min()) > 0:
+        decimals = max(decimals, min(-math.floor(math.log10(narrowest)), decimals + _MOST_EXTRA_DIGITS))
     return f"z,.{decimals}f" if largest < 1e9 else ".3g"
+
+
+def with_interval(value: float, low: float, high: float, form: str) -> str:
+    """With ± only if the interval is even about the value."""
+    if math.isnan(low):
+        return "–" if math.isnan(value) else f"{value:{form}}"
+    below, above = value - low, high - value
+    if abs(above - below) <= _EVEN * (above + below):
+        return f"{value:{form}} ± {(above + below) / 2:{form}}"
+    return f"{value:{form}} [{low:{form}}, {high:{form}}]"
 
 
 def _says_nothing(summary: pd.DataFrame, name: str) -> bool:
@@ -76,20 +101,25 @@ def _column(summary: pd.DataFrame, name: str) -> list[str]:
     values = summary[name]
     if pd.api.types.is_integer_dtype(values):
         return [f"{value:,}" for value in values]
-    form = number_format(values)
-    write = percentage if name.endswith("_rate") else f"{{:{form}}}".format
-    cells = ["–" if math.isnan(value) else write(value) for value in values]
     share = summary.get(f"{name.removeprefix('mean_')}_defined_rate")
-    if share is not None:
-        return [cell + f" (in {part:.0%})" * (0 < part < 1) for cell, part in zip(cells, share, strict=True)]
-    if name not in _WITH_INTERVAL:
+    if name in _WITH_INTERVAL and share is None:
+        rows = summary[[name, f"{name}_low", f"{name}_high"]].to_numpy(float)
+        if name.endswith("_rate"):
+            return [_rate(*row) for row in rows]
+        form = number_format(values, (summary[f"{name}_high"] - summary[f"{name}_low"]) / 2)
+        return [with_interval(value, low, high, form) for value, low, high in rows]
+    write = percentage if name.endswith("_rate") else f"{{:{number_format(values)}}}".format
+    cells = ["–" if math.isnan(value) else write(value) for value in values]
+    if share is None:
         return cells
-    lows, highs = summary[f"{name}_low"], summary[f"{name}_high"]
-    if name.endswith("_rate"):
-        ranges = [f" [{100 * low:.1f}, {100 * high:.1f}]" for low, high in zip(lows, highs, strict=True)]
-    else:
-        ranges = [f" ± {half:{form}}" for half in (highs - lows) / 2]
-    return [cell + ("" if math.isnan(low) else r) for cell, r, low in zip(cells, ranges, lows, strict=True)]
+    return [cell + f" (in {part:.0%})" * (0 < part < 1) for cell, part in zip(cells, share, strict=True)]
+
+
+def _rate(share: float, low: float, high: float) -> str:
+    if math.isnan(low):
+        return "–" if math.isnan(share) else percentage(share)
+    digits = max(-math.floor(math.log10(100 * (high - low))), 1) if high > low else 1
+    return f"{percentage(share)} [{100 * low:.{digits}f}, {100 * high:.{digits}f}]"
 
 
 def amount(value: float, whole: bool) -> str:

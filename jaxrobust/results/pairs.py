@@ -60,11 +60,12 @@ def improvement_probability(first: np.ndarray, second: np.ndarray) -> Estimate:
     return Estimate(share, np.asarray(low), np.asarray(high))
 
 
-def performance_profiles(scores: Mapping[str, np.ndarray]) -> pd.DataFrame:
-    """For each policy's scores [seeds, tasks], the share above each threshold.
+def performance_profiles(scores: Mapping[str, np.ndarray], sign: int = 1) -> pd.DataFrame:
+    """For each policy's scores [seeds, tasks], the share above each threshold, or below it for a cost.
 
     Wilson's interval counts the seeds alone, since one seed's scores on several tasks are not independent.
     """
+    scores = {name: sign * values for name, values in scores.items()}
     pooled = np.concatenate([values.ravel() for values in scores.values()])
     thresholds = np.unique(pooled[np.isfinite(pooled)])
     if len(thresholds) > _MOST_THRESHOLDS:
@@ -74,7 +75,7 @@ def performance_profiles(scores: Mapping[str, np.ndarray]) -> pd.DataFrame:
     for name, values in scores.items():
         share = 1 - np.searchsorted(np.sort(values.ravel()), thresholds, side="right") / values.size
         figures = flatten({"share": statistics.wilson(share, len(values))}, exact=len(values) == 1)
-        tables.append(pd.DataFrame({"policy": name, "threshold": thresholds, **figures}))
+        tables.append(pd.DataFrame({"policy": name, "threshold": sign * thresholds, **figures}))
     return pd.concat(tables, ignore_index=True)
 
 

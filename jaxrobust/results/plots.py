@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 
 from jaxrobust.core.errors import InputError, unknown
 from jaxrobust.results import statistics
-from jaxrobust.results.display import subject
+from jaxrobust.results.display import is_cost, subject, worded
 
 _TITLES = {
     "mean_return": "mean return",
@@ -44,6 +44,7 @@ def conditions(result: Any, ax: Any, y: str | None) -> Any:
     else:
         _ranges(ax, result, column(summary, y or "mean_return"))
     ax.set_title(title(result, result.settings["swept"]["kind"]), wrap=True)
+    say_cost(ax.figure.axes[-1] if ax.images else ax, result)
     if invalid := summary["invalid"].sum():
         ax.annotate(
             f"{invalid:,} invalid episodes have no return",
@@ -99,7 +100,8 @@ def _ranges(ax: Any, result: Any, y: str) -> None:
     if "policy" in summary and len(result.settings["conditions"]) == 1:  # Then the policies are the rows.
         summary = summary.drop(columns="condition").rename(columns={"policy": "condition"})
     # A condition with no valid episode has no figure, and is the worst of all.
-    worst = summary[y].fillna(-np.inf).groupby(summary["condition"], observed=True, sort=False).min()
+    sign = -1 if is_cost(result.settings) and y.endswith(("return", "difference")) else 1
+    worst = (sign * summary[y]).fillna(-np.inf).groupby(summary["condition"], observed=True, sort=False).min()
     shown = list(worst.index[worst.rank(method="first") <= _MOST_ROWS])
     groups = list(series(summary[summary["condition"].isin(shown)], ["policy"]))
     for number, (name, rows) in enumerate(groups):
@@ -109,7 +111,8 @@ def _ranges(ax: Any, result: Any, y: str) -> None:
             ax.hlines(place, rows[f"{y}_low"], rows[f"{y}_high"], color=points.get_color())
     ax.set_yticks(range(len(shown)), [text(name).replace(" + ", "\n+ ") for name in shown], fontsize="small")
     ax.set_ylim(len(shown) - 0.5, -0.5)
-    ax.set_ylabel(f"the lowest {len(shown)} of {len(worst)} conditions" if len(shown) < len(worst) else "")
+    end = "lowest" if sign > 0 else "highest"
+    ax.set_ylabel(f"the {end} {len(shown)} of {len(worst)} conditions" if len(shown) < len(worst) else "")
     if ax.get_gid() == "ours":
         ax.figure.set_size_inches(8, max(2.5, 1.2 + 0.32 * len(shown)))
     ax.grid(axis="y", alpha=0.3)
@@ -135,6 +138,7 @@ def scenario(result: Any, ax: Any, y: str) -> np.ndarray:
         ax.set_xlabel(text(name))
         if ax.get_subplotspec() is None or ax.get_subplotspec().is_first_col():
             label_axis(ax.yaxis, y)
+            say_cost(ax, result)
     legend(axes[0])
     suptitle(axes, title(result, f"means with 95% intervals{sample}"))
     return axes
@@ -144,7 +148,7 @@ def _against(ax: Any, x: pd.Series, y: pd.Series, label: str | None, points: boo
     """The mean outcome in bins of equal count, over a sample of the episodes."""
     numeric = pd.api.types.is_numeric_dtype(x) and x.dtype != bool
     bins = pd.qcut(x, _BINS, duplicates="drop") if numeric and x.nunique() > _BINS else x
-    estimate = statistics.rate if y.dtype == bool else statistics.mean
+    estimate = statistics.rate if y.dtype == bool else statistics.episode_mean
     figures = np.array([estimate(part.to_numpy()[None]) for _, part in y.groupby(bins, observed=True)])[
         ..., 0
     ]
@@ -258,6 +262,11 @@ def label_axis(axis: Any, name: str) -> None:
     axis.set_label_text(text(_TITLES.get(name, name.replace("_", " "))))
     if name.endswith("_rate") or name == "success":
         axis.set_major_formatter(ticker.PercentFormatter(1))
+
+
+def say_cost(ax: Any, result: Any) -> None:
+    for axis in ax.xaxis, ax.yaxis:
+        axis.set_label_text(worded(axis.get_label_text(), result.settings))
 
 
 def legend(ax: Any, **place: Any) -> None:

@@ -21,6 +21,7 @@ class ProbeResult(BaseResult, kind="probe"):
     """
 
     derived, one_panel = ("by_distance",), True
+    main_figure, row_keys = "mean_score", ("condition", "region")
 
     @property
     def states(self) -> np.ndarray:
@@ -90,7 +91,8 @@ def score_table(
     ]
     table = {name: np.stack([column[name] for column in columns], 1).ravel() for name in columns[0]}
     if "no_effect" in settings:
-        table |= without_differences(table, np.repeat(settings["no_effect"], len(groups)))
+        is_baseline = np.arange(len(table["probes"])) < len(groups)
+        table |= without_differences(table, np.repeat(settings["no_effect"], len(groups)), is_baseline)
     if "condition" not in settings["keys"]:
         return pd.DataFrame(table, pd.Index(list(groups), name=index))
     labels = [(condition, group) for condition in settings["conditions"] for group in groups]
@@ -101,7 +103,7 @@ def _figures(scores: np.ndarray, measures: dict[str, np.ndarray], baseline: bool
     counts = {"probes": np.full(len(scores), scores.shape[1]), "invalid": np.isnan(scores).sum(-1)}
     if not scores.size:
         scores = np.full((len(scores), 1), np.nan)
-    mean = statistics.mean(scores)
+    mean = statistics.episode_mean(scores)
     figures = {**counts, "mean_score": mean, "mean_regret": 1 - mean.value}
     figures["iqm_score"], figures["worst5_score"] = statistics.interquartile_and_worst(scores)
     for name, values in measures.items():
@@ -112,7 +114,9 @@ def _figures(scores: np.ndarray, measures: dict[str, np.ndarray], baseline: bool
             estimate = (
                 statistics.rate(values & ~np.isnan(scores))
                 if is_rate
-                else statistics.mean(np.where(np.isnan(scores), np.nan, values))
+                else statistics.episode_mean(np.where(np.isnan(scores), np.nan, values))
             )
         figures[f"{name}_rate" if is_rate else f"mean_{name}"] = estimate
-    return figures | ({"difference": statistics.mean(scores - scores[0])} if baseline else {})
+    return figures | (
+        {"difference": statistics.difference(scores, scores[:1]).estimate()} if baseline else {}
+    )

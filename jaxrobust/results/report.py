@@ -16,6 +16,7 @@ from jaxrobust.core.errors import InputError
 from jaxrobust.core.folders import replacing
 from jaxrobust.core.paths import as_path
 from jaxrobust.core.version import __version__
+from jaxrobust.results.display import is_cost
 from jaxrobust.results.result import BaseResult
 from jaxrobust.results.stored import Tables
 
@@ -87,10 +88,11 @@ def tables_of(result: BaseResult) -> Tables:
 
 
 def worst_episodes(result: BaseResult) -> pd.DataFrame:
-    """The invalid ones, which have no return, and then those with the lowest."""
+    """The invalid ones, which have no return, and then those with the worst."""
+    sign = -1 if is_cost(result.settings) else 1
 
     def worst(episodes: pd.DataFrame) -> pd.DataFrame:
-        return episodes.loc[episodes["episode_return"].fillna(float("-inf")).nsmallest(WORST).index]
+        return episodes.loc[(sign * episodes["episode_return"]).fillna(float("-inf")).nsmallest(WORST).index]
 
     return worst(pd.concat(map(worst, result.tables.pieces("episodes")), ignore_index=True)).reset_index(
         drop=True

@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.paths import as_path
-from jaxrobust.results import files
+from jaxrobust.results import files, typeset
 from jaxrobust.results.display import compact, headline
 from jaxrobust.results.stored import Tables
 
@@ -23,7 +23,10 @@ class BaseResult:
     kind: ClassVar[str]
     derived: tuple[str, ...] = ()  # Tables that are made when asked for.
     one_panel = False  # Whether `plot` draws on one small axes.
+    main_figure: str | None = None  # The column of `summary` whose spread across training seeds is given.
+    row_keys: tuple[str, ...] = ()  # The columns that tell its rows apart.
     origin: Any = None  # What `replay` runs: the study itself, or the file that was saved of it.
+    first_job: Any = None  # As an `origin`, in the process that ran it, even if it streamed to a folder.
     part_of: tuple["BaseResult", dict[str, Any]] | None = None  # The result and keys that it was selected by.
     _most_rows = 60  # In print.
 
@@ -67,6 +70,13 @@ class BaseResult:
 
     def headline(self) -> list[str]:
         return headline(self.settings)
+
+    def to_latex(self) -> str:
+        """The printed table as a `tabular`, which needs no package."""
+        return typeset.latex(self.brief(), self.headline())
+
+    def to_markdown(self) -> str:
+        return typeset.markdown(self.brief(), self.headline())
 
     def __repr__(self) -> str:
         table = self.brief().to_string(index=False, max_rows=self._most_rows)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
+from jaxrobust.results.display import worded
 from jaxrobust.results.plots import panels, suptitle, text, title
 
 _MOST_PANELS, _MOST_POINTS, _MOST_INPUTS = 24, 4000, 40
@@ -27,7 +28,7 @@ def candidates(result: Any, ax: Any) -> np.ndarray:
         if name in result.episodes and not result.settings["tied"]:
             ax.axvline(_plottable(result.episodes[name][:1]).iloc[0], color="C3", lw=1, label="worst case")
         ax.set_xlabel(text(name))
-    axes[0].set_ylabel(text(f"mean {result.settings['measure']}"))
+    axes[0].set_ylabel(text(f"mean {worded(result.settings['measure'], result.settings)}"))
     if axes[0].lines:
         axes[0].legend(fontsize="small", loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
     ax.figure.colorbar(dots, ax=axes, label="round", shrink=0.9)
@@ -69,7 +70,8 @@ def indices(result: Any, ax: Any) -> Any:
     ax.set_xlim(left=0)
     ax.set_yticks(places, map(text, rows["input"]))
     ax.invert_yaxis()
-    ax.set_xlabel(text(f"share of the variance of {result.settings['measure']}, with 95% interval"))
+    measure = worded(result.settings["measure"], result.settings)
+    ax.set_xlabel(text(f"share of the variance of {measure}, with 95% interval"))
     unresolved = rows["total"].isna().all()
     ax.set_title(title(result, "Sobol indices" + ", unresolved" * bool(unresolved)), pad=22)
     ax.legend(

@@ -14,6 +14,8 @@ from jaxrobust.results.result import BaseResult, Result
 class WorstCase(Result, kind="worst_case"):
     """`summary` and `episodes` are the worst case's, on episodes that the search never saw."""
 
+    main_figure = "mean_return"
+
     @property
     def values(self) -> dict[str, Any]:
         """The worst case, by the scenario's dotted keys."""
@@ -50,6 +52,8 @@ class WorstCase(Result, kind="worst_case"):
 class FailureProbability(BaseResult, kind="failure_probability"):
     """`summary` has one row."""
 
+    main_figure = "probability"
+
     @property
     def failures(self) -> pd.DataFrame:
         """The values drawn for failed episodes. `failure_weight` is the probability that each stands for."""
@@ -75,6 +79,8 @@ class FailureProbability(BaseResult, kind="failure_probability"):
 
 class Sensitivity(BaseResult, kind="sensitivity"):
     """`summary` has a row for each input, with its `first_order` and `total` index, the greatest first."""
+
+    main_figure, row_keys = "total", ("input",)
 
     def brief(self) -> pd.DataFrame:
         table = self.summary[["input"]].copy()

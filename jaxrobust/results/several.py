@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from jaxrobust.core.errors import InputError, unknown
+from jaxrobust.results.display import worded
 from jaxrobust.results.result import BaseResult
+from jaxrobust.results.seeds import spread_across_seeds
 
 KEYS = ["policy", "train_seed"]
 _MOST_DRAWN = 12  # Policies.
@@ -47,8 +49,30 @@ class Several(BaseResult, kind="several"):
         return self.summary
 
     @property
+    def across_seeds(self) -> pd.DataFrame:
+        """For each policy, the spread of its training seeds' main figure, and their mean."""
+        table = self.summary.reset_index(drop=self.summary.index.names == [None])
+        keys = ["policy", *(key for key in self._kind.row_keys if key in table)]
+        return spread_across_seeds(table, keys, self._kind.main_figure or "")
+
+    @property
     def derived(self) -> tuple[str, ...]:  # type: ignore[override]
-        return self._kind.derived
+        return (*self._kind.derived, *["across_seeds"] * self._has_seeds)
+
+    def __repr__(self) -> str:
+        if not self._has_seeds:
+            return super().__repr__()
+        table = self.across_seeds.to_string(
+            index=False, max_rows=self._most_rows, float_format="{:.4g}".format
+        )
+        figure = worded((self._kind.main_figure or "").replace("_", " "), self.settings)
+        return f"{super().__repr__()}\n\nAcross training seeds, {figure}:\n{table}"
+
+    @property
+    def _has_seeds(self) -> bool:
+        return bool(self._kind.main_figure) and any(
+            member["train_seed"] for member in self.settings["members"]
+        )
 
     def select(self, policy: str, train_seed: int = 0) -> Any:
         """One policy's result, as if the study had run for it alone."""

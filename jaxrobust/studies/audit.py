@@ -1,6 +1,8 @@
 """`audit`: the breaking point of every disturbance that fits, with nothing to configure."""
 
 import collections
+import contextlib
+import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -19,19 +21,24 @@ from jaxrobust.disturbances.protocol import Chain, Disturbance
 from jaxrobust.engine.cases import Cases
 from jaxrobust.engine.job import Job
 from jaxrobust.results.breaking import Audit
-from jaxrobust.studies.machinery.contract import Common, Given, Study, study
+from jaxrobust.studies.machinery.blame import blamed_channel
+from jaxrobust.studies.machinery.contract import Common, Study, judged, study
 from jaxrobust.studies.machinery.criterion import REFERENCES, Criterion
-from jaxrobust.studies.machinery.crossings import FIGURES, Line
 from jaxrobust.studies.machinery.faults import ATTACK, RULE, STEP_RANKS_AS, Catalogue, Fault
 from jaxrobust.studies.machinery.groups import Variant
+from jaxrobust.studies.machinery.lines import FIGURES, Line
 from jaxrobust.studies.machinery.objective import Objective
 from jaxrobust.studies.machinery.origin import Origin
 from jaxrobust.studies.machinery.plan import Plan
-from jaxrobust.studies.machinery.search import Search
-from jaxrobust.studies.machinery.survey import Survey
+from jaxrobust.studies.machinery.search import Search, time_limit
+from jaxrobust.studies.machinery.survey import Survey, greatest_of_family
 from jaxrobust.studies.machinery.trials import Trials
 
 _RECORDED = 32  # Undisturbed episodes that set the scales.
+_USUAL_ROWS, _ROWS_OF_A_SIMULATOR = 256, 1152  # Of one family in a round. A simulator skips idle lanes.
+_BLAMED = {"observation": 2, "action": 1}  # Of the weakest faults. Each takes its own program.
+# A simulator's step takes as long for a few lanes as for many, so its families are larger.
+_JOINED = {"action": "observation", "state": "observation", "varying": "parameters", "forces": "parameters"}
 _SAVED_EXAMPLES = 3  # Each takes its own program to save.
 _EXAMPLE = ["disturbance", "strength", "episode", "episode_return", "length"]
 _COLUMNS = (
@@ -45,6 +52,11 @@ _COLUMNS = (
     "condition",
     "note",
     "episodes",
+    "own_value",
+    "own_unit",
+    "in_own_units",
+    "channel",
+    "channel_name",
 )
 _NOTES = {
     ATTACK: "An attack gives an upper bound, not the worst case: even a constant bias may break it sooner.",
@@ -60,8 +72,8 @@ def audit(
     threshold: float | None = None,
     drop: float | None = None,
     measure: str = "return",
-    worse: str | None = None,
-    episodes: int = 64,
+    episodes: int = 256,
+    seconds: float | None = None,
     include: str | Sequence[str] | None = None,
     skip: str | Sequence[str] | None = None,
     **common: Unpack[Common],
@@ -71,16 +83,20 @@ def audit(
     Strengths are shares of what undisturbed episodes show.
 
     Args:
+        episodes: The most at one strength, which only the weakest faults may get.
         include, skip: What to try, and what not: names as the summary has them, patterns such as "*_mass", or
             observation, action, reward, state and physics. The other arguments are `breaking_point`'s.
     """
-    given, objective = Given(**common), Objective.of(measure, worse)
-    setup, cases = given.setup(env), Cases.of(whole_number("episodes", episodes, least=2))
+    given, setup, objective = judged(env, measure, common)
+    cases = Cases.of(whole_number("episodes", episodes, least=2))
+    setup = dataclasses.replace(
+        setup, usual_rows=_ROWS_OF_A_SIMULATOR if setup.adapter.simulation else _USUAL_ROWS
+    )
     first = Plan([Variant(setup, cases)], policy, REFERENCES, baseline=False)
     limit = Criterion.asked(threshold, drop)
     chosen = {name: _patterns(name, x) for name, x in (("include", include), ("skip", skip)) if x is not None}
     find = functools.partial(_find, cases, objective, limit, chosen)
-    asked = limit | {"episodes": cases.count} | chosen
+    asked = limit | {"episodes": cases.count} | chosen | time_limit(seconds)
     return Search(Audit, given, first, objective, asked, find, lambda: _COLUMNS)
 
 
@@ -101,17 +117,19 @@ def _find(
     steps = group.record(slice(0, 1), slice(0, min(_RECORDED, cases.count))).steps
     catalogue = Catalogue(trials.setup, steps, lambda part: not _refusal(trials, part))
     skipped = dict(catalogue.fixed)
-    families = list(_fitting(trials, _selected(list(catalogue), **chosen), skipped))
-    survey = Survey(trials, cases, criterion)
-    found = survey.run(families, catalogue.length)
+    survey = Survey(trials, cases.count, criterion)
+    for family in _fitting(trials, _selected(list(catalogue), **chosen), skipped):
+        survey.add(family)
+    found = survey.run(catalogue.length)
     skipped |= survey.failures
     if not found:
         raise InputError(
             f"Nothing is left to audit. {' '.join(f'{name}: {why}' for name, why in skipped.items()):.600}"
         )
-    summary = _ranked([_row(*pair) for pair in found])
+    blamed = _blamed(trials, survey, catalogue)
+    summary = _ranked([_row(fault, line, *blamed.get(fault.label, (None, ""))) for fault, line in found])
     lines = {fault.label: line for fault, line in found}
-    examples = [each for name in summary["disturbance"] if (each := _example(name, lines[name], objective))]
+    examples = [each for name in summary["disturbance"] if (each := _example(trials, name, lines[name]))]
     tables = {
         "summary": summary,
         "curves": pd.concat(
@@ -145,12 +163,13 @@ def _selected(faults: list[Fault], include: Sequence[str] = ("*",), skip: Sequen
 
 def _fitting(trials: Trials, faults: list[Fault], skipped: dict[str, str]) -> Iterator[list[Fault]]:
     """Each family's faults that fit. The others go into `skipped`, with the reason."""
-    families = collections.defaultdict(list)
+    families, joined = collections.defaultdict(list), _JOINED if trials.setup.adapter.simulation else {}
     for fault in faults:
-        families[fault.family].append(fault)
+        families[joined.get(fault.family, fault.family)].append(fault)
     for family in families.values():
         # A fault fits in all its ways or in none. Mostly, one trace shows that a whole family does.
         one_way = {fault.name: fault.make(fault.strengths[-1]) for fault in family}
+        trials.setup.expect(greatest_of_family(family))  # So that it is the trace which the search will use.
         doubted = one_way if _refusal(trials, *one_way.values()) else {}
         reasons = {name: reason for name, part in doubted.items() if (reason := _refusal(trials, part))}
         skipped |= reasons
@@ -158,14 +177,27 @@ def _fitting(trials: Trials, faults: list[Fault], skipped: dict[str, str]) -> It
             yield fitting
 
 
-def _example(name: str, line: Line, objective: Objective) -> tuple[tuple[Any, ...], Job] | None:
-    """The worst episode at the first strength that breaks the policy, and the job that ran it."""
-    if (broken := line.curve["strength"][line.curve["slack"] < 0]).empty:
+def _blamed(trials: Trials, survey: Survey, catalogue: Catalogue) -> dict[str, tuple[int | None, str]]:
+    """For the weakest faults of sensors and of motors, the channel to blame and its name."""
+    blamed: dict[str, tuple[int | None, str]] = {}
+    for signal, count in _BLAMED.items():
+        names = catalogue.channel_names(signal)
+        weakest = [each for each in survey.ranked() if each[1].group == signal and each[0] > 0]
+        for point, fault, line in weakest[:count] if len(names) > 1 and not trials.is_late else ():
+            with contextlib.suppress(InputError):  # As for a discrete channel among real ones.
+                channel = blamed_channel(survey.prober, fault, line, point, len(names))
+                blamed[fault.label] = channel, "no single one" if channel is None else names[channel]
+    return blamed
+
+
+def _example(trials: Trials, name: str, line: Line) -> tuple[tuple[Any, ...], Job] | None:
+    """The worst episode at the first strength that breaks the policy, and a job that runs it."""
+    if (crossing := line.edges().crossing) is None:
         return None
-    job, position, outcomes, values = line.tried[strength := broken.iloc[0]]
-    worst = int(np.argmin(objective.sign * values))  # NaN, an invalid episode, comes first.
+    outcomes, values, _ = line.tried[strength := line.order[crossing]]
+    worst = int(np.argmin(line.criterion.objective.sign * values))  # NaN, an invalid episode, comes first.
     row = name, strength, worst, float(outcomes["episode_return"][worst]), int(outcomes["length"][worst])
-    return row, job.of_condition(position)
+    return row, trials.plan(Cases.of(len(values)), [line.at(strength)]).jobs[0]
 
 
 def _refusal(trials: Trials, *parts: Disturbance) -> str | None:
@@ -186,7 +218,7 @@ def _refusal(trials: Trials, *parts: Disturbance) -> str | None:
     return None
 
 
-def _row(fault: Fault, line: Line) -> dict[str, Any]:
+def _row(fault: Fault, line: Line, channel: int | None, channel_name: str) -> dict[str, Any]:
     figures = line.figures()
     point = figures["breaking_point"]
     return {
@@ -198,12 +230,27 @@ def _row(fault: Fault, line: Line) -> dict[str, Any]:
         "tried_up_to": fault.strengths[-1],
         "condition": None if math.isnan(point) else repr(fault.make(point)),
         "note": fault.note,
-        "episodes": len(next(iter(line.tried.values())).values),
+        "episodes": max(map(line.count, line.tried)),
+        **_in_own_units(fault, point, channel),
+        "channel": channel,
+        "channel_name": channel_name,
     }
+
+
+def _in_own_units(fault: Fault, point: float, channel: int | None) -> dict[str, Any]:
+    """Where channels have different scales, it is the blamed one's value, or else their range."""
+    if fault.own is None or math.isnan(point):
+        return {"own_value": math.nan, "own_unit": fault.own_unit, "in_own_units": ""}
+    values = np.ravel(fault.own(point))
+    values = np.unique(values if channel is None or values.size == 1 else values[channel])
+    words = " to ".join(dict.fromkeys(f"{float(f'{x:.3g}'):,g}" for x in values[[0, -1]]))
+    words += fault.own_unit if fault.own_unit == "×" else f" {fault.own_unit}"
+    value = values.item() if values.size == 1 else math.nan
+    return {"own_value": value, "own_unit": fault.own_unit, "in_own_units": words.strip()}
 
 
 def _ranked(rows: list[dict[str, Any]]) -> pd.DataFrame:
     table = pd.DataFrame(sorted(rows, key=lambda row: row["note"] == RULE))
-    table = table.sort_values("size", kind="stable", ignore_index=True)
+    table = table.astype({"channel": "Int64"}).sort_values("size", kind="stable", ignore_index=True)
     table.insert(0, "rank", table["size"].rank(method="min").astype("Int64"))
     return table

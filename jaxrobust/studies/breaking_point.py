@@ -1,5 +1,6 @@
 """`breaking_point`: the strength at which a policy stops being good enough."""
 
+import dataclasses
 import functools
 import math
 from typing import Any, Unpack
@@ -16,17 +17,19 @@ from jaxrobust.disturbances.conditions import as_conditions, chain, stacked
 from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.engine.cases import Cases
 from jaxrobust.results.breaking import BreakingPoint
-from jaxrobust.studies.machinery.contract import Common, Given, Study, study
+from jaxrobust.studies.machinery.contract import Common, Study, judged, study
 from jaxrobust.studies.machinery.criterion import REFERENCES, Criterion
-from jaxrobust.studies.machinery.crossings import FIGURES, Line, locate
+from jaxrobust.studies.machinery.crossings import Prober, greatest_of, thoroughly
 from jaxrobust.studies.machinery.groups import Variant
+from jaxrobust.studies.machinery.lines import FIGURES, Line
 from jaxrobust.studies.machinery.objective import Objective
 from jaxrobust.studies.machinery.plan import Plan
-from jaxrobust.studies.machinery.search import Search
+from jaxrobust.studies.machinery.search import Search, time_limit
 from jaxrobust.studies.machinery.trials import Trials
 
 _GAPS, _GAPS_AGAINST = 16, 8  # The fewest between the first round's strengths.
-_ROUNDS, _TOLERANCE = 6, 0.001
+_TOLERANCE, _SHARE_OF_INTERVAL = 0.001, 0.05
+_FIRST_LOOK, _LEAST_BATCH = 16, 4  # One in so many of the episodes.
 
 
 @study
@@ -39,8 +42,8 @@ def breaking_point(
     threshold: float | None = None,
     drop: float | None = None,
     measure: str = "return",
-    worse: str | None = None,
     episodes: int = 256,
+    seconds: float | None = None,
     **common: Unpack[Common],
 ) -> Study[BreakingPoint]:
     """The strength at which the mean of a measure first crosses a threshold, with a 95% interval.
@@ -54,21 +57,25 @@ def breaking_point(
             By default a quarter of the way.
         measure: "return", "success", "length", "terminated", or the name of one of `metrics`.
         worse: "lower" or "higher". Only return and success have a default.
-        episodes: At each strength. The other arguments are `evaluate`'s.
+        episodes: The most at one strength. It stops sooner where the verdict is clear.
+        seconds: After so long it begins no more rounds, and gives what it knows.
+            The other arguments are `evaluate`'s.
     """
-    given, objective = Given(**common), Objective.of(measure, worse)
-    setup, cases = given.setup(env), Cases.of(whole_number("episodes", episodes, least=2))
+    given, setup, objective = judged(env, measure, common)
+    cases = Cases.of(whole_number("episodes", episodes, least=2))
     path, limit = _Path(disturbance, setup.params, _GAPS), Criterion.asked(threshold, drop)
     second = None if against is None else _Path(against, setup.params, _GAPS_AGAINST)
-    conditions = [line.at(strength) for line in path.lines(second) for strength in line.strengths]
+    conditions = [chain(path.at(s), other) for other in path.others(second) for s in path.strengths]
+    lines = len(path.others(second))
+    setup = dataclasses.replace(setup, usual_rows=max(2 * lines * cases.count, 128))
+    setup.expect(greatest_of(conditions))
     first = Plan(
         [Variant(setup, cases)], policy, conditions + [*REFERENCES] * (threshold is None), baseline=False
     )
     find = functools.partial(_find, path, second, cases, objective, limit)
     columns = [*["against"] * bool(second), *FIGURES, "condition"]
-    return Search(
-        BreakingPoint, given, first, objective, limit | {"episodes": cases.count}, find, lambda: columns
-    )
+    asked = limit | {"episodes": cases.count} | time_limit(seconds)
+    return Search(BreakingPoint, given, first, objective, asked, find, lambda: columns)
 
 
 def _find(
@@ -79,14 +86,21 @@ def _find(
     limit: dict[str, Any],
     trials: Trials,
 ) -> BreakingPoint:
-    criterion, lines = Criterion.of(trials, cases, objective, **limit), path.lines(second)
-    locate(trials, cases, criterion, lines, _ROUNDS, _TOLERANCE)
+    criterion = Criterion.of(trials, cases, objective, **limit)
+
+    def at(other: Chain, strength: float) -> Chain:
+        return chain(path.at(strength), other)
+
+    ats = [functools.partial(at, other) for other in path.others(second)]
+    lines = [Line(path.strengths, each, criterion, cases.count, path.whole) for each in ats]
+    prober = Prober(trials, cases.count, max(math.ceil(cases.count / _FIRST_LOOK), _LEAST_BATCH))
+    prober.search(lines, lambda line: thoroughly(line, prober.looks(line), _TOLERANCE, _SHARE_OF_INTERVAL))
     summary = pd.DataFrame([line.figures() for line in lines])
     summary["condition"] = [
         None if math.isnan(point) else repr(line.at(point))
         for line, point in zip(lines, summary["breaking_point"], strict=True)
     ]
-    curves = [line.curve.assign(verdict=line.verdicts()) for line in lines]
+    curves = [line.curve for line in lines]
     if second is not None:
         summary.insert(0, "against", second.strengths)
         curves = [curve.assign(against=level) for curve, level in zip(curves, second.strengths, strict=True)]
@@ -135,14 +149,9 @@ class _Path:
 
         return jax.tree.map(between, *self._knots[knot : knot + 2])
 
-    def lines(self, second: "_Path | None") -> list[Line]:
-        """One for each strength of a second sweep."""
-
-        def at(other: Chain, strength: float) -> Chain:
-            return chain(self.at(strength), other)
-
-        others = [Chain()] if second is None else map(second.at, second.strengths)
-        return [Line(self.strengths, functools.partial(at, other), self.whole) for other in others]
+    def others(self, second: "_Path | None") -> list[Chain]:
+        """What acts beside it on each line."""
+        return [Chain()] if second is None else list(map(second.at, second.strengths))
 
     def _follow(self, path: str, values: np.ndarray, params: Params) -> None:
         _, position, field = path.split(".", 2)

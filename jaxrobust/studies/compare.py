@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from jaxrobust.core.errors import InputError, unknown
+from jaxrobust.core.outcomes import Design
 from jaxrobust.results import statistics
 from jaxrobust.results.comparison import OVERALL, Comparison
+from jaxrobust.results.display import is_cost
 from jaxrobust.results.pairs import improvement_probability, paired_difference, performance_profiles
 from jaxrobust.results.result import Result
 from jaxrobust.results.statistics import Estimate
@@ -24,7 +26,7 @@ def compare(result: Result, reference: str | None = None, *, y: str = "episode_r
     Args:
         result: From a study of a dict of policies, such as `evaluate(env, {"ppo": [...], "sac": [...]})`.
         reference: The policy that all others are compared with. By default every pair is compared.
-        y: The column of `result.episodes` to compare, in which higher is better.
+        y: The column of `result.episodes` to compare, in which higher is better unless it is a cost.
     """
     if (
         not isinstance(result, Result)
@@ -39,26 +41,34 @@ def compare(result: Result, reference: str | None = None, *, y: str = "episode_r
     tasks = _tasks(result, keys, y)
     names = list(next(iter(tasks.values())))
     rows, paired = [], result.settings.get("paired", True)
+    sign = -1 if y == "episode_return" and is_cost(result.settings) else 1
     for policy, other in _pairs(names, reference):
         groups = {label: [task] for label, task in tasks.items()}
         if len(tasks) > 1:
             groups[(OVERALL,) * len(keys)] = list(tasks.values())
         for label, group in groups.items():
-            figures = _figures([task[policy] for task in group], [task[other] for task in group], paired)
+            figures = _figures(
+                [task[policy] for task in group], [task[other] for task in group], paired, sign
+            )
             rows.append(
                 {"policy": policy, "reference": other, **dict(zip(keys, label, strict=True)), **figures}
             )
-    scores = {name: np.stack([_scores(task[name].values) for task in tasks.values()], 1) for name in names}
+    scores = {
+        name: np.stack([_scores(task[name].values, sign) for task in tasks.values()], 1) for name in names
+    }
     seeds = {name: len(values) for name, values in scores.items()}
     settings = {key: result.settings[key] for key in ("env", "actions", "seed")}
     settings |= {
         "policy": None,
         "y": y,
+        **({"reward": "cost"} if sign < 0 else {}),
         "keys": keys,
         "train_seeds": seeds,
         "intervals": _about_intervals(seeds),
     }
-    return Comparison(settings, {"summary": pd.DataFrame(rows), "profiles": performance_profiles(scores)})
+    return Comparison(
+        settings, {"summary": pd.DataFrame(rows), "profiles": performance_profiles(scores, sign)}
+    )
 
 
 class _Runs(NamedTuple):
@@ -100,29 +110,40 @@ def _pairs(names: list[str], reference: str | None) -> list[tuple[str, str]]:
     return list(itertools.combinations(names, 2))
 
 
-def _figures(first: list[_Runs], second: list[_Runs], paired: bool) -> dict[str, Any]:
+def _figures(first: list[_Runs], second: list[_Runs], paired: bool, sign: int) -> dict[str, Any]:
     """Over one task, or the mean over several."""
-    scores = [np.stack([_scores(runs.values) for runs in side], 1) for side in (first, second)]
+    scores = [np.stack([_scores(runs.values, sign) for runs in side], 1) for side in (first, second)]
     exact, counts = all(runs.exact for runs in first + second), {runs.values.shape[1] for runs in first}
     if len(counts) == 1:
         ours, theirs = (np.mean([runs.values for runs in side], 0) for side in (first, second))
     else:  # Scaled grids have different starts, so only the seeds can tell the error.
         ours, theirs = (np.where(np.isinf(x), np.nan, x) for x in scores)
-    value, low, high = difference = paired_difference(ours, theirs, exact or len(counts) > 1, paired)
-    if first[0].is_rate and not exact:  # Episodes that all agree show no variance, but the next may differ.
-        unseen = statistics.wilson(0.0, min(counts)).high
-        low, high = np.clip([min(low, value - unseen), max(high, value + unseen)], -1, 1)
-        difference = Estimate(value, low, high)
-    figures = flatten({"difference": difference, "improvement_probability": improvement_probability(*scores)})
+    difference = paired_difference(ours, theirs, exact or len(counts) > 1, paired)
+    if not exact and len(counts) == 1:  # Episodes that all agree show no variance, but the next may differ.
+        one, other = (statistics.moments(x.T)[1][None] for x in (ours, theirs))
+        value, low, high = statistics.difference(one, other, Design(paired=paired)).estimate()
+        ends = [
+            np.fmin(difference.low, difference.value + low - value),
+            np.fmax(difference.high, difference.value + high - value),
+        ]
+        difference = Estimate(
+            difference.value, *np.clip(np.ravel(ends), *[(-np.inf, np.inf), (-1, 1)][first[0].is_rate])
+        )
+    figures = flatten(
+        {
+            "difference": difference,
+            "improvement_probability": improvement_probability(*(sign * x for x in scores)),
+        }
+    )
     return {name: float(x) for name, x in figures.items()} | {
         "invalid": sum(x.invalid for x in first + second)
     }
 
 
-def _scores(values: np.ndarray) -> np.ndarray:
+def _scores(values: np.ndarray, sign: int) -> np.ndarray:
     """Each seed's mean. One with no valid episode loses to all others."""
     means = statistics.moments(values)[1]
-    return np.where(np.isnan(means), -np.inf, means)
+    return np.where(np.isnan(means), -sign * np.inf, means)
 
 
 def _about_intervals(seeds: Mapping[str, int]) -> str:

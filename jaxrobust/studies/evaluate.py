@@ -65,6 +65,7 @@ def evaluate(
         starts: Start states, as a dict of state fields. Each gets an equal run of episodes.
         success: A function of the last `Transition`, or "terminated" or "truncated".
         metrics: Measures by name, each of which becomes a column.
+        worse: "higher" if the reward is a cost. By default, what the environment declares, or "lower".
         record: How many of each condition's first episodes to keep step by step.
         progress: Whether long work shows a progress bar.
         out: A folder that the episodes stream to. The same call goes on from what is there.

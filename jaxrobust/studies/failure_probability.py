@@ -22,7 +22,7 @@ from jaxrobust.engine.setup import Setup
 from jaxrobust.results.searches import FailureProbability
 from jaxrobust.results.statistics import CONFIDENCE
 from jaxrobust.results.tables import table, unclashed
-from jaxrobust.studies.machinery.contract import Common, Given, Study, study
+from jaxrobust.studies.machinery.contract import Common, Study, judged, study
 from jaxrobust.studies.machinery.cube import IDLE, Cube
 from jaxrobust.studies.machinery.objective import Objective
 from jaxrobust.studies.machinery.proposal import aimed_at, plain_share, proposal
@@ -50,7 +50,6 @@ def failure_probability(
     margin: Callable[[Transition], Any] | None = None,
     threshold: float | None = None,
     measure: str = "return",
-    worse: str | None = None,
     episodes: int = 120_000,
     mapping: Mapping[str, str] | None = None,
     **common: Unpack[Common],
@@ -65,8 +64,8 @@ def failure_probability(
         success: The episode fails if it is no success, and `measure` only guides the sampling.
         episodes: In all. The other arguments are `evaluate`'s.
     """
-    given = Given(**common)
-    setup, failure = _Failure.of(given.setup(env), Objective.of(measure, worse), margin, threshold)
+    given, setup, objective = judged(env, measure, common)
+    setup, failure = _Failure.of(setup, objective, margin, threshold)
     episodes = whole_number("episodes", episodes, _LEAST_EPISODES, _MOST_EPISODES)
     cube = Cube(setup, scenario, mapping)
     asked = cube.settings() | {"episodes": episodes, "failure": failure.words, "limit": failure.threshold}

@@ -55,6 +55,8 @@ def probe(
     """
     given, many = Given(**common), is_sweep(disturbance)
     setup, cases, within, reach = _prepare(given.setup(env), probes, channel_min, channel_max, wd_weight)
+    if setup.sign < 0:
+        raise InputError("A probe's score is 1 at the optimum, so lower is always worse.", about="worse")
     for name in setup.measures.keys() & {*_DETAILS, *_ARRAYS.values(), "score", "regret"}:
         raise InputError(f"{name!r} is already a figure of probes. Give the metric another name.", about=name)
     setup = dataclasses.replace(setup, measures=_DETAILS | setup.measures)
@@ -92,7 +94,7 @@ class _Probing(TableStudy[ProbeResult]):
             settings = dict(settings)
             if self.plan.baseline:
                 differs = abs(np.mean(arrays["scores"] - arrays["scores"][0], -1)) > _ROUNDING
-                settings["no_effect"] = without_effect(group, read, differs).tolist()
+                settings["no_effect"] = without_effect(group, read, differs)[0].tolist()
             summary = score_table(arrays["scores"], regions, "region", settings, own)
             many = "condition" in settings["keys"]
             arrays = {

@@ -18,7 +18,7 @@ from jaxrobust.results import statistics
 from jaxrobust.results.searches import Sensitivity
 from jaxrobust.results.summary import flatten
 from jaxrobust.results.tables import unclashed
-from jaxrobust.studies.machinery.contract import Common, Given, Study, study
+from jaxrobust.studies.machinery.contract import Common, Study, judged, study
 from jaxrobust.studies.machinery.cube import Cube
 from jaxrobust.studies.machinery.objective import Objective
 from jaxrobust.studies.machinery.search import Search
@@ -40,7 +40,6 @@ def sensitivity(
     scenario: Any,
     *,
     measure: str = "return",
-    worse: str | None = None,
     episodes: int = 100_000,
     mapping: Mapping[str, str] | None = None,
     **common: Unpack[Common],
@@ -53,8 +52,8 @@ def sensitivity(
         measure, worse: As for `breaking_point`. An invalid episode counts as the worst valid one.
         episodes: The most to run. The other arguments are `evaluate`'s.
     """
-    given, objective = Given(**common), Objective.of(measure, worse)
-    cube = Cube(given.setup(env), scenario, mapping)
+    given, setup, objective = judged(env, measure, common)
+    cube = Cube(setup, scenario, mapping)
     first = cube.plan(policy)
     inputs = len(cube.names) + any(job.is_random for job in first.jobs)
     episodes = whole_number("episodes", episodes, _REPLICATES * (inputs + 2) * _LEAST_POINTS, _MOST_EPISODES)

@@ -17,7 +17,7 @@ from jaxrobust.core.errors import whole_number
 from jaxrobust.core.outcomes import reader_of
 from jaxrobust.results.searches import WorstCase
 from jaxrobust.results.tables import table, unclashed
-from jaxrobust.studies.machinery.contract import Common, Given, Study, study
+from jaxrobust.studies.machinery.contract import Common, Study, judged, study
 from jaxrobust.studies.machinery.cube import IDLE, Cube
 from jaxrobust.studies.machinery.objective import Objective
 from jaxrobust.studies.machinery.search import Search
@@ -41,7 +41,6 @@ def worst_case(
     scenario: Any,
     *,
     measure: str = "return",
-    worse: str | None = None,
     episodes: int = 20_480,
     repeats: int | None = None,
     mapping: Mapping[str, str] | None = None,
@@ -57,8 +56,8 @@ def worst_case(
         repeats: Episodes for each candidate. By default 8, or 1 if nothing else is random.
             The other arguments are `evaluate`'s.
     """
-    given, objective = Given(**common), Objective.of(measure, worse)
-    cube, record = Cube(given.setup(env), scenario, mapping), whole_number("record", record, least=0)
+    given, setup, objective = judged(env, measure, common)
+    cube, record = Cube(setup, scenario, mapping), whole_number("record", record, least=0)
     rows = whole_number("episodes", episodes, _ROUNDS * _LEAST_CANDIDATES, _MOST_EPISODES) // _ROUNDS
     repeats = None if repeats is None else whole_number("repeats", repeats, most=rows // _LEAST_CANDIDATES)
     first = cube.plan(policy)
@@ -103,8 +102,8 @@ def _verdict(objective: Objective, means: pd.Series, tied: bool) -> str:
     best = objective.sign * (objective.sign * means).max()
     if (share := (means == best).mean()) > 0.5:
         verdict += (
-            f" {math.floor(100 * share)}% of them tied at a mean {objective.name} of {best:.4g}, which gives "
-            "the search little to follow: more episodes may find a worse case."
+            f" {math.floor(100 * share)}% of them tied at a mean {objective.label} of {best:.4g}, which "
+            "gives the search little to follow: more episodes may find a worse case."
         )
     return verdict
 

@@ -53,6 +53,11 @@ class DisturbedEnv(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         setup = dataclasses.replace(Setup.of(adapter, params, jax.random.key(0), horizon), follows=False)
         lessons, recipe = Lessons(setup, disturbance, scenario, mapping), adapter.trial.recipe
         self._episode, self._fixed = _Episode(lessons), adapter.changes(setup.params)
+        for name in adapter.cached:
+            fault = (
+                f"The environment keeps what it made of its first {name!r}, so only a new one can change it."
+            )
+            raise InputError(fault, about=name)
         self._controls = Controls(layers_of(env), recipe.parameters, recipe.model)
         self._hooks = {hook for part in lessons.task.greatest.parts for hook in part.hooks()}
         if "observation" in self._hooks:

@@ -1,5 +1,6 @@
 """A whole audit beside the time that Stable-Baselines3 needs for undisturbed episodes alone."""
 
+import functools
 import warnings
 
 import jaxrobust as jxr
@@ -18,9 +19,7 @@ def audit() -> None:
 
     path = next(path for path in AGENTS if path.exists())
     ours = timed(lambda: jxr.audit(ENV, jxr.load_policy(path, ENV), progress=False), repeats=0)
-    work = (
-        f"{len(ours.value.summary)} faults, {ours.value.settings['episodes_run']:,} episodes of {path.name}"
-    )
+    work = f"{len(ours.value.summary)} faults, {ours.value.settings['steps_run']:,} steps of {path.name}"
     print(f"  {'jaxrobust':<34}{ours.first:9.4f} s   {work}, peak {peak_megabytes():,.0f} MB")
     env = gymnasium.make(ENV)
     # An older checkpoint's pickled spaces and schedules need not load, and evaluation uses none of them.
@@ -35,3 +34,19 @@ def audit() -> None:
     check_agreement("Stable-Baselines3", nominal, theirs.value[0])
     seconds = theirs.first * EPISODES / THEIR_EPISODES
     beside("evaluate_policy, one environment", seconds, ours.first, f"scaled from {THEIR_EPISODES} episodes")
+
+
+@case
+def audit_robots() -> None:
+    """Default audits of the Zoo's TRPO agents, compilation included, beside bare steps of `mujoco.batch`"""
+    import jax
+
+    from benchmarks.robots import bare_rate
+
+    for name in "Hopper", "HalfCheetah":
+        env_id, path = f"{name}-v4", ROOT.parent / f"shared/checkpoints/trpo-{name}-v3"
+        policy = jxr.load_policy(path, env_id)
+        ours = timed(functools.partial(jxr.audit, env_id, policy, progress=False), repeats=0)
+        work = f"{len(ours.value.summary)} faults, {ours.value.settings['steps_run']:,} steps"
+        print(f"  {env_id:<34}{ours.first:9.4f} s   {work}")
+        beside("3 million bare steps", 3e6 / bare_rate(env_id, jax.jit(jax.vmap(policy))), ours.first)

@@ -6,13 +6,13 @@ import pickle
 import tempfile
 import time
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import gymnasium
 
 import jaxrobust as jxr
-from benchmarks.host_envs import make_bullet_hopper, make_highway, make_own_hopper
+from benchmarks.host_envs import make_bullet_hopper, make_bullet_pendulum, make_highway, make_own_hopper
 from benchmarks.timing import ROOT, beside, case, check_agreement, ours, timed
 from jaxrobust.envs.host import bench
 from jaxrobust.envs.registry import resolve
@@ -23,15 +23,17 @@ DUMMY_SIZES, SUBPROC_SIZES = (8, 32), (2, 8)
 SHARE_FOR_SUBPROC = 8  # It runs one in so many episodes, as it can be slow.
 
 
-def beside_vec_envs(make: Callable[[], gymnasium.Env], checkpoint: Path | None, episodes: int) -> None:
+def beside_vec_envs(
+    make: Callable[[], gymnasium.Env], checkpoint: Path | None, episodes: int, gains: Sequence[float] = ()
+) -> None:
     """Our time includes the trials, and starting workers and environments. Theirs includes neither.
 
-    Without a checkpoint the agent is an untrained one.
+    Without a checkpoint the agent is an untrained one, or a linear one with these `gains`.
     """
     from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
     with tempfile.TemporaryDirectory() as scratch:
-        checkpoint = checkpoint or untrained(make, Path(scratch, "ppo.zip"))
+        checkpoint = checkpoint or untrained(make, Path(scratch, "ppo.zip"), gains)
         policy = jxr.load_policy(checkpoint, make)
         jxr.evaluate(make, policy, episodes=2, progress=False)  # Compiles.
         run = functools.partial(jxr.evaluate, make, policy, episodes=episodes, progress=False)
@@ -57,10 +59,13 @@ class WithoutGym(pickle.Unpickler):
         return types.SimpleNamespace if module.startswith("gym.") else super().find_class(module, name)
 
 
-def untrained(make: Callable[[], gymnasium.Env], path: Path) -> Path:
+def untrained(make: Callable[[], gymnasium.Env], path: Path, gains: Sequence[float]) -> Path:
     from stable_baselines3 import PPO
 
-    PPO("MlpPolicy", make(), seed=0, device="cpu").save(path)
+    model = PPO("MlpPolicy", make(), seed=0, device="cpu", policy_kwargs={"net_arch": []} if gains else None)
+    if gains:
+        model.policy.action_net.weight.data[0] = model.policy.action_net.weight.new_tensor(gains)
+    model.save(path)
     return path
 
 
@@ -124,7 +129,13 @@ def host_own_hopper() -> None:
 
 
 @case
-def host_pybullet() -> None:
+def host_bullet_pendulum() -> None:
+    """1,000 episodes of PyBullet's inverted pendulum, with a linear controller that balances it"""
+    beside_vec_envs(make_bullet_pendulum, None, 1000, gains=[0.1, 0.2, 0, 3, 0.5])
+
+
+@case
+def host_bullet_hopper() -> None:
     """1,000 episodes of PyBullet's Hopper, with an untrained PPO agent"""
     beside_vec_envs(make_bullet_hopper, None, 1000)
 

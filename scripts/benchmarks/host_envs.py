@@ -8,6 +8,10 @@ def make_bullet_hopper() -> gymnasium.Env:
     return gymnasium.make("pybullet_envs_gymnasium:HopperBulletEnv-v0")
 
 
+def make_bullet_pendulum() -> gymnasium.Env:
+    return gymnasium.make("pybullet_envs_gymnasium:InvertedPendulumBulletEnv-v0")
+
+
 def make_highway() -> gymnasium.Env:
     return gymnasium.make("highway_env:highway-fast-v0")
 

@@ -18,6 +18,7 @@ History = list[Script]  # The episodes that a member has run.
 
 # For repeating episodes, as a level may change only after many. An environment that counts them gets longer.
 _SECONDS, _SECONDS_IF_COUNTING, _MOST_REPEATS = 0.01, 0.3, 256
+_LONG = 1000  # Steps, within which an episode of random actions is taken to end.
 _LOUD = 1000  # A factor on rewards.
 
 
@@ -53,16 +54,20 @@ class Inquiry:
                 return Arrangement(alone=self._recipe.source.is_single)
             return self._diagnosis()
 
-    def next_arrangement(self, failed: Arrangement, is_slight: bool) -> Arrangement:
+    def next_arrangement(self, failed: Arrangement, first: Course, second: Course) -> Arrangement:
         """The probe is an episode that ran under the `failed` one, and did not repeat."""
         recipe = self._recipe
         known = len(recipe.seeded), len(recipe.swapped), recipe.normaliser
         with generators.borrowed(generators.LIBRARIES):
             self._find_generators()
             found = failed | self._diagnosis()
+            # What an unknown earlier episode left behind has passed. A count would not have gone back.
+            has_passed = not recipe.source.is_single and second == self._after([])
         if found != failed or known != (len(recipe.seeded), len(recipe.swapped), recipe.normaliser):
             return found
-        is_residue = is_slight and not (failed.fresh or recipe.source.is_single)
+        is_residue = (has_passed or part_slightly(first, second)) and not (
+            failed.fresh or recipe.source.is_single
+        )
         return failed._replace(fresh=True) if is_residue else ORDERED
 
     def _passes_as_it_is(self) -> bool:
@@ -123,9 +128,12 @@ class Inquiry:
             return resets[0] == resets[1] and not part_slightly(unused, resets[0])
         if resets[0] == resets[1] != unused:
             return True
-        once = self._after(history)
-        begun = self._after([script[:-1][:2] for script in history])
-        return begun == unused and once != self._after(history * 2)
+        # Or the count is of episodes that have ended, whatever they held.
+        whole = [script for script in history if len(script) > 2]
+        once, unlike = self._after(whole), random_script(self._trial.env.action_space, 0, _LONG)
+        unlike[0] = "reset", (len(history) + 2,)
+        is_count = self._after([script[:2] for script in whole]) == unused != once
+        return is_count and once == self._after([unlike] * len(whole)) != self._after(whole * 2)
 
     def _found_normaliser(self) -> bool:
         """A wrapper is a running reward normaliser if the rewards of one episode change those of the next."""

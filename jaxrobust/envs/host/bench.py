@@ -15,7 +15,7 @@ from jaxrobust.core.errors import InputError, blaming
 from jaxrobust.envs.host import generators
 from jaxrobust.envs.host.arrangements import Arrangement
 from jaxrobust.envs.host.controls import Values
-from jaxrobust.envs.host.courses import Course, Mark, Script, own_copy, part_slightly, play
+from jaxrobust.envs.host.courses import Course, Mark, Script, own_copy, play
 from jaxrobust.envs.host.member import Member, Recipe
 from jaxrobust.envs.host.physics import STATE
 from jaxrobust.envs.host.trial import blank_entries
@@ -31,7 +31,7 @@ class Finding(BaseException):
 
 
 class Unrepeatable(Finding):
-    """An episode took another course when played again. It has the script, and whether that was slight."""
+    """An episode took another course when played again. It has the script, and both courses."""
 
 
 class Unforeseen(Finding):
@@ -66,6 +66,7 @@ class Bench:
 
     def begin(self, terms: Terms, watch: Callable[[Any], None] | None = None) -> None:
         """`watch` is shown the first lane's innermost environment after each reset and step."""
+        self.leave()  # A block that was stopped has not.
         self._watch, self._terms, self._steps, self._successes = (
             watch,
             terms,
@@ -167,7 +168,7 @@ class Bench:
             script, course = self._scripts.pop(lane)
             again = play(self._member_for(lane, script[0][1][0]), script, self._beat)
             if again != course:
-                raise Unrepeatable(script, part_slightly(course, again))
+                raise Unrepeatable(script, course, again)
 
     def _count_steps(self, lanes: list[int]) -> None:
         for lane in lanes:

@@ -23,7 +23,7 @@ class Controls:
         self, layers: Sequence[Any], parameters: Mapping[str, Parameter], model: SentModel | None
     ) -> None:
         self._layers, self.parameters = layers, parameters
-        self.simulated = model and Simulated(layers[-1], model)
+        self.simulated = Simulated(layers[-1], model) if model else None
         self._changed: dict[str, np.ndarray] = {}
         self._attributes, self._initial, self._by_setters = Edits(), Edits(), Edits()
 

@@ -20,6 +20,7 @@ WORKERS = "JAXROBUST_WORKERS"
 
 _SECONDS_FOR_A_WORKER = 1.0  # Of stepping. A worker takes about half of that to start.
 _LONGER_THAN_RANDOM = 30  # An agent's episode may be so many times the trial's.
+_SECONDS_FOR_MAKING = 0.15  # A bench's first environments.
 _TURN_SECONDS = 8e-4  # What the engine takes between two steps of a pool, whatever its size.
 _LEAST_PATIENCE, _PATIENCE_TO_START, _SLOWER_THAN_USUAL = 30.0, 180.0, 200
 
@@ -31,6 +32,7 @@ class Crew:
         self._idle: list[Worker] = []
         self._seconds: float | None = None  # Of the stepping that the running study has announced.
         self._course: Course | None = None
+        self._turns, self._making, self._made = 0.0, 0.0, 1
         self._can_travel = not trial.recipe.source.is_single
 
     @contextlib.contextmanager
@@ -62,12 +64,20 @@ class Crew:
         count = min(int(seconds / _SECONDS_FOR_A_WORKER), cores)
         return count if count > 1 else 0
 
-    def lanes(self, episodes: int, horizon: int) -> int:
-        """More lanes share the cost of the engine's turn, and each costs an environment to make."""
-        trial = self._trial
-        balanced = math.sqrt(self._steps(episodes, horizon) * _TURN_SECONDS / trial.seconds_to_make)
-        waves = round(episodes / min(balanced, 100 * _TURN_SECONDS / trial.seconds_a_step))
-        return math.ceil(episodes / max(waves, 1))  # So that episodes of one length leave none idle.
+    def lanes(self) -> int:
+        """How many a bench should have by this turn of the engine's, which is counted.
+
+        More lanes share the cost of a turn, and each costs an environment to make. As nobody knows how long
+        the episodes will be, making them may take as long as the turns so far have.
+        """
+        self._turns += 1 / max(len(self._workers), 1)
+        each = max(self._trial.seconds_to_make, self._making / self._made)
+        affordable = (_SECONDS_FOR_MAKING + self._turns * _TURN_SECONDS) / each
+        return math.ceil(min(affordable, 100 * _TURN_SECONDS / self._trial.seconds_a_step))
+
+    def note_making(self, count: int, seconds: float) -> None:
+        """Many environments take longer than the trial's one, as each needs new memory."""
+        self._made, self._making = self._made + count, self._making + seconds
 
     @contextlib.contextmanager
     def bench(self, stop: threading.Event, here: bool) -> Iterator[Any]:

@@ -18,7 +18,7 @@ from jaxrobust.envs.host.layers import Slot, are_equal, as_numbers, layers_of, l
 from jaxrobust.envs.host.parameters import Parameter, in_form_of
 from jaxrobust.envs.host.trial import Trial
 
-_STEPS_WITH_A_SWITCH, _MOST_SWITCHES = 50, 32
+_FEW_STEPS, _MOST_SWITCHES = 30, 32
 _RECORDS = {"_ezpickle_args", "_ezpickle_kwargs", "_saved_kwargs", "env"}
 
 
@@ -52,13 +52,14 @@ class Influences:
         if name not in self._studied and not parameter.set:
             with generators.borrowed(self._recipe.seeded):
                 parameter.derivation = self._derivation(name, parameter)
+                parameter.is_cached = self._is_cached(name, parameter)
             self._studied.add(name)
 
     def _reading(self, name: str, parameter: Parameter, changes: Values) -> Reading:
         trial, (depth, own), derivation = self._trial, parameter.slot, parameter.derivation
         slots = {(depth, each) for each in (own, *(derivation.lasting if derivation else ()))}
-        if derivation and derivation.initial - {each for _, each in trial.state}:
-            return Reading(at_reset=True)  # It is built into a simulator.
+        if parameter.is_cached or (derivation and derivation.initial - {each for _, each in trial.state}):
+            return Reading(at_reset=True)  # It is built into something, such as a simulator.
         if slots & trial.read_on_steps:
             return Reading(True, True)
         at_reset, on_steps = self._read_with(changes) if changes else (trial.read_at_reset, set())
@@ -71,12 +72,31 @@ class Influences:
                 about=name,
             )
         for switch, value in self._switches(name, changes):
-            at_reset, on_steps = self._read_with({**changes, switch: value}, _STEPS_WITH_A_SWITCH)
+            at_reset, on_steps = self._read_with({**changes, switch: value}, _FEW_STEPS)
             if slots & (at_reset | on_steps):
                 return Reading(True, bool(slots & on_steps), switch)
         # No trial meets every branch, such as that of a crash. A run in which it did nothing says so.
         is_named = any(each in self._named for _, each in slots)
         return Reading(is_named, is_named)
+
+    def _is_cached(self, name: str, parameter: Parameter) -> bool:
+        """Whether a change acts otherwise on a used environment than on a new one, though those are alike."""
+        steps = self._trial.probe[1:_FEW_STEPS]
+
+        def course(values: Values, is_used: bool) -> Course:
+            with self._recipe.member() as member:
+                member.hide()
+                if is_used:
+                    play(member, [("reset", (0,)), *steps])
+                return play(member, [("reset", (0, values)), *steps])
+
+        if not self._recipe.source.is_single:
+            with contextlib.suppress(Exception):  # The environment may refuse the other value.
+                changed = {name: _nudged(parameter.nominal)}
+                return course(changed, True) != course(changed, False) and course({}, True) == course(
+                    {}, False
+                )
+        return False
 
     def _switches(self, name: str, changes: Values) -> Iterator[tuple[str, np.ndarray]]:
         values = {other: changes.get(other, each.nominal) for other, each in self._recipe.parameters.items()}

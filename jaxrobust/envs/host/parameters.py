@@ -46,6 +46,7 @@ class Parameter:
     get: Getter | None = None
     set: Setter | None = None
     derivation: Derivation | None = None  # Known once somebody has asked when it acts.
+    is_cached: bool = False  # Whether an environment keeps what it made of its first value.
 
     def is_nominal(self, value: np.ndarray) -> bool:
         """A value that float32 cannot tell from the nominal one is that, to its last digit."""

@@ -5,6 +5,8 @@ classes.
 """
 
 import contextlib
+import importlib.util
+import inspect
 import os
 import pickle
 import signal
@@ -58,7 +60,11 @@ class Worker:
         return lambda *arguments: self._call(method, arguments)
 
     def mirror(self, layers: Sequence[Any]) -> None:
-        """Give it what this process has done since importing: a registered id, and changed constants."""
+        """Give it what this process has: files loaded by path, a registered id, and changed constants."""
+        specs = {
+            name: vars(x).get("__spec__") for name, x in list(sys.modules.items()) if inspect.ismodule(x)
+        }
+        self._call("find_in", ({name: x.origin for name, x in specs.items() if x and x.has_location},))
         kinds = {kind for layer in layers for kind in type(layer).__mro__ if issubclass(kind, gymnasium.Env)}
         # A class that cannot be imported travels whole, and with the globals that it uses.
         kinds = {
@@ -138,7 +144,7 @@ def _serve(connection: Connection) -> None:
 def _answer(bench: Bench, message: bytes) -> bytes:
     try:
         method, arguments = pickle.loads(message)
-        answer: Any = (_mirror if method == "mirror" else getattr(bench, method))(*arguments), None, ""
+        answer: Any = (_OWN.get(method) or getattr(bench, method))(*arguments), None, ""
     except (Exception, Finding) as error:
         is_ours = isinstance(error, InputError | Finding)
         answer = (
@@ -154,3 +160,13 @@ def _mirror(spec: Any, constants: list[tuple[Any, str, Any]]) -> None:
         gymnasium.registry[spec.id] = spec
     for owner, name, value in constants:
         setattr(owner, name, value)
+
+
+class _Files(dict):
+    """The files of the parent's modules, for those that no import would find, as a study file's are."""
+
+    def find_spec(self, name: str, *_: Any) -> Any:
+        return importlib.util.spec_from_file_location(name, self[name]) if name in self else None
+
+
+_OWN: dict[str, Any] = {"mirror": _mirror, "find_in": lambda files: sys.meta_path.append(_Files(files))}

@@ -112,7 +112,23 @@ class Model:
         weight = mj.body_mass[mj.body_weldid != 0].sum() * (np.linalg.norm(mj.opt.gravity) or 9.81)
         forces = {name: weight for name in pushed[:4] if name.endswith(("_x", "_y", "_z"))}
         varying = [name for name in ("mass", "friction", "gear", "damping") if name in names]
-        return Audited(names, varying, forces, state=["qvel"])
+        return Audited(names, varying, forces, ["qvel"], self._channel_names())
+
+    def _channel_names(self) -> dict[str, list[str]]:
+        mj = self.mj
+        joints = [mj.joint(n).name or f"joint {n}" for n in range(mj.njnt)]
+
+        def named(firsts: np.ndarray, count: int, what: str) -> list[str]:
+            sizes = zip(joints, np.diff([*firsts, count]), strict=True)
+            return [f"{joint} {what}" + f" {n}" * int(size > 1) for joint, size in sizes for n in range(size)]
+
+        drives_joint = mj.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
+        motors = [
+            mj.actuator(n).name or (joints[mj.actuator_trnid[n, 0]] if drives_joint[n] else f"motor {n}")
+            for n in range(mj.nu)
+        ]
+        qpos, qvel = named(mj.jnt_qposadr, mj.nq, "position"), named(mj.jnt_dofadr, mj.nv, "velocity")
+        return {"qpos": qpos, "qvel": qvel, "action": motors}
 
     def _nominal(self, name: str) -> np.ndarray:
         if part := self._parts.get(name):

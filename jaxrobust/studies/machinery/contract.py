@@ -19,6 +19,8 @@ from jaxrobust.engine.setup import Setup, Success
 from jaxrobust.envs.protocol import Adapter, Revised
 from jaxrobust.results.result import BaseResult, load
 from jaxrobust.studies.machinery.journal import Journal
+from jaxrobust.studies.machinery.objective import Objective
+from jaxrobust.studies.machinery.origin import Origin
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=BaseResult, covariant=True)
@@ -33,6 +35,7 @@ class Common(TypedDict, total=False):
     success: Success
     metrics: Mapping[str, Measure] | None
     progress: bool
+    worse: str | None
     out: str | os.PathLike[str] | None
 
 
@@ -47,16 +50,25 @@ class Given:
         horizon: int | None = None,
         success: Success = None,
         metrics: Mapping[str, Measure] | None = None,
+        worse: str | None = None,
         progress: bool = True,
         out: str | os.PathLike[str] | None = None,
     ) -> None:
         self.seed, self.params, self.progress = checked_seed(seed), params, progress
         self.out, self.metrics = None if out is None else as_path("out", out), metrics or {}
         self.streams = out is not None
-        self._rest = seed_key(seed), horizon, success, metrics, Call()
+        self._rest = seed_key(seed), horizon, success, metrics, Call(), None, worse
 
     def setup(self, env: Env, params: Params = None) -> Setup:
         return Setup.of(env, self.params if params is None else params, *self._rest)
+
+
+def judged(env: Env, measure: str, common: Common) -> tuple[Given, Setup, Objective]:
+    """For a search, whose `worse` is said of its measure. Only of the return does that mean a cost."""
+    worse, is_return = common.get("worse"), measure in ("return", "episode_return")
+    given = Given(**{**common, "worse": worse if is_return else None})  # type: ignore[arg-type]
+    setup = given.setup(env)
+    return given, setup, Objective.of(measure, ("lower", "higher")[setup.sign < 0] if is_return else worse)
 
 
 class Study(abc.ABC, Generic[R]):
@@ -68,15 +80,20 @@ class Study(abc.ABC, Generic[R]):
 
     def run(self, out: Path | None = None) -> R:
         """Its result. With a folder, here or in its arguments, it saves as it goes and can resume."""
+        result = self._run(out or self.given.out)
+        result.first_job = Origin([{"job": self.jobs[0]}])
+        return result
+
+    def _run(self, path: Path | None) -> R:
         adapter = self.jobs[0].task.adapter
         try:
-            if (path := out or self.given.out) is not None:
+            if path is not None:
                 return self._run_into(path, adapter)
             with adapter.running():
                 return self.compute()
         except Revised:
             pass
-        return self.again(adapter).run(out)
+        return self.again(adapter)._run(path)
 
     def _run_into(self, path: Path, adapter: Adapter) -> R:
         with Journal(OutputFolder(path), self.jobs, *self.identity()) as journal:

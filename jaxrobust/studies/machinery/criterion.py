@@ -11,7 +11,7 @@ from jaxrobust.disturbances import RandomAction
 from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.engine.cases import Cases
 from jaxrobust.results import statistics
-from jaxrobust.results.statistics import Estimate
+from jaxrobust.results.statistics import Estimate, Sample
 from jaxrobust.results.summary import flatten
 from jaxrobust.studies.machinery.objective import Objective
 from jaxrobust.studies.machinery.trials import Trials
@@ -53,12 +53,8 @@ class Criterion:
             raise InputError("Every undisturbed episode is invalid, so there is nothing left to break.")
         nominal, random = np.where(np.isnan(values), means[:, None], values)
         design = Design(paired=not trials.setup.adapter.is_ordered)
-        if (
-            statistics.difference(objective.sign * nominal[None], objective.sign * random[None], design).low[
-                0
-            ]
-            > 0
-        ):
+        gap = statistics.difference(objective.sign * nominal[None], objective.sign * random[None], design)
+        if statistics.student(*gap[:3]).low[0] > 0:
             reason = f"{100 * drop:g}% of the way from {means[0]:.4g} undisturbed to {means[1]:.4g} at random"
             return cls(objective, nominal + drop * (random - nominal), reason, design)
         reason = f"{100 * drop:g}% worse than {means[0]:.4g} undisturbed, not clearly better than at random"
@@ -71,19 +67,30 @@ class Criterion:
     def __str__(self) -> str:
         reason = f" ({self.reason})" if self.reason else ""
         return (
-            f"Broken means a mean {self.objective.name} {self.objective.side} {self.threshold:.4g}{reason}."
+            f"Broken means a mean {self.objective.label} {self.objective.side} {self.threshold:.4g}{reason}."
         )
 
-    def judge(self, values: np.ndarray) -> dict[str, np.ndarray]:
-        """From values [conditions, episodes], their mean, and its `slack`: how far it is from broken."""
-        mean = statistics.rate(values) if values.dtype == bool else statistics.mean(values)
-        # Pairing carries the error of an estimated threshold into the interval.
-        paired = self.reason and statistics.difference(
-            values, self.thresholds[None, : values.shape[-1]], self.design
-        )
-        gap = paired or np.subtract(mean, self.threshold)
-        value, *ends = self.objective.sign * np.array(gap)
+    def judge(self, values: np.ndarray, confidence: float, is_random: bool) -> dict[str, float]:
+        """The mean of the first episodes' `values`, and its `slack`: how far it is from broken."""
+        values, count = values[None], len(values)
+        if values.dtype == bool:
+            mean, sure = (statistics.rate(values, confidence=x) for x in (statistics.CONFIDENCE, confidence))
+        else:
+            own = Sample.of(values).from_zero() if is_random else Sample.of(values)
+            mean, sure = own.estimate(), own.estimate(confidence)
+        gap = np.subtract(sure, self.threshold)
+        if self.reason:  # Pairing carries the error of an estimated threshold into the interval.
+            paired = statistics.difference(values, self.thresholds[None, :count], self.design)
+            gap = np.array(
+                paired.estimate(confidence) if is_random else statistics.student(*paired[:3], confidence)
+            )
+        value, *ends = self.objective.sign * gap
         invalid = np.isnan(values).sum(-1)
         slack = np.where(invalid, -np.inf, [value, *np.sort(ends, 0)])
-        figures = {"mean": mean, "slack": Estimate(*slack)}
-        return flatten(figures) | {"invalid": invalid}
+        figures = flatten({"mean": mean, "slack": Estimate(*slack)}) | {"invalid": invalid}
+        return {name: x.item() for name, x in figures.items()} | {"episodes": count}
+
+    def repeated(self, count: int, times: int) -> "Criterion":
+        """As if the first `count` episodes came so many `times`."""
+        thresholds = np.tile(self.thresholds[:count], times) if self.reason else self.thresholds
+        return dataclasses.replace(self, thresholds=thresholds)

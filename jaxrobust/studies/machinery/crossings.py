@@ -1,204 +1,196 @@
-"""Finding where the mean of a measure crosses its threshold, along many lines of strength at once.
+"""Choosing the strengths and episodes that a search for crossings runs next, and running them."""
 
-Every strength meets the same episodes. The interval is the set of strengths at which a 95% interval of the
-mean still holds the threshold, so it covers the true crossing as often as that one covers the true mean.
-"""
-
-import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
 
-from jaxrobust.core.courses import COURSE, are_alike
-from jaxrobust.core.outcomes import NO_EFFECT, Outcomes
+from jaxrobust.disturbances.conditions import greatest, stacked
 from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.engine.cases import Cases
-from jaxrobust.engine.job import Job
-from jaxrobust.studies.machinery.criterion import Criterion
+from jaxrobust.studies.machinery.lines import UNCLEAR, Line, Tried
 from jaxrobust.studies.machinery.trials import Trials
 
-_SHARE_OF_INTERVAL = 0.05  # An end of the interval is known well enough within this share of its width.
-_BISECTED = 0.2  # A share of the strength. Bisection stops at a gap this narrow.
-FIGURES = ("status", "breaking_point", "breaking_point_low", "breaking_point_high", "crossings")
+_GROWTH = 4  # Of the episodes, from one look to the next.
+_MOST_ROUNDS = 60
 
-Bracket = tuple[float, float]
-
-
-class Tried(NamedTuple):
-    """The episodes at one strength."""
-
-    job: Job
-    position: int  # Of their condition in it.
-    outcomes: Outcomes
-    values: np.ndarray  # Of the objective.
+Wanted = dict[float, int]  # How many episodes some strengths are to have.
 
 
-@dataclasses.dataclass
-class Line:
-    """A disturbance from its weakest to its strongest, and the `curve` measured along it so far."""
+class Prober:
+    """Runs what many lines want in one round, in batches of `unit` episodes, and no condition twice."""
 
-    strengths: np.ndarray  # The first round's, which may rise or fall.
-    at: Callable[[float], Chain]
-    whole: bool = False
-    curve: pd.DataFrame = dataclasses.field(default_factory=pd.DataFrame)
-    tried: dict[float, Tried] = dataclasses.field(default_factory=dict)
+    def __init__(self, trials: Trials, most: int, unit: int) -> None:
+        # Episodes that depend on their order cannot be taken up where they stopped.
+        self.trials, self.unit = trials, most if trials.setup.adapter.is_ordered else min(unit, most)
+        self._known: dict[Hashable, Tried] = {}
 
-    def add(self, rows: pd.DataFrame) -> None:
-        rising = bool(self.strengths[-1] > self.strengths[0])
-        self.curve = pd.concat([self.curve, rows]).sort_values(
-            "strength", ascending=rising, ignore_index=True
-        )
+    def search(
+        self,
+        lines: Sequence[Line],
+        plan: Callable[[Line], Wanted],
+        run: Callable[..., Any] | None = None,
+        rounds: int = _MOST_ROUNDS,
+    ) -> None:
+        """Until the `plan` wants nothing more, or time is up. `run` may stand in for `measure`."""
+        for _ in range(rounds):
+            wanted = [(line, own) for line in lines if (own := plan(line))]
+            if wanted and self.trials.is_late:  # Every line gets its first round all the same.
+                self.trials.was_late = True
+                wanted = [(line, own) for line, own in wanted if not line.tried]
+            if not wanted:
+                return
+            (run or self.measure)(wanted)
 
-    def forget(self) -> None:
-        self.curve, self.tried = pd.DataFrame(), {}
-
-    def figures(self) -> dict[str, Any]:
-        """The first crossing. With none, `low` is the last strength known to be safe."""
-        strength, slack = self.curve["strength"].to_numpy(), self.curve["slack"].to_numpy()
-        low, middle, high = self._edges()
-        point = np.nan if middle is None else strength[middle]
-        if middle and not self.whole:
-            share = (
-                slack[middle - 1] / (slack[middle - 1] - slack[middle]) if slack[middle] > -np.inf else 0.5
+    def measure(self, wanted: Sequence[tuple[Line, Wanted]]) -> None:
+        asked = [(line, s, line.at(s), count) for line, own in wanted for s, count in own.items()]
+        keys = [_key(condition) for *_, condition, _ in asked]
+        needs: dict[Hashable, tuple[Chain, int]] = {}
+        for key, (*_, condition, count) in zip(keys, asked, strict=True):
+            needs[key] = condition, max(count, needs.get(key, (None, 0))[1])
+        self._extend(needs, asked[0][0])
+        for key, (line, strength, _, count) in zip(keys, asked, strict=True):
+            outcomes, values, is_random = self._known[key]
+            line.tried[strength] = Tried(
+                {name: x[:count] for name, x in outcomes.items()}, values[:count], is_random
             )
-            point = strength[middle - 1] + share * (strength[middle] - strength[middle - 1])
-        first_possible = -1 if low is None else low if self.whole else low - 1
-        verdicts = self.verdicts()
-        crossings = int(np.count_nonzero(np.diff(verdicts[verdicts != 0])))
-        status = _status(crossings, low, high)
-        if status in ("no crossing", "unclear") and self._is_idle():
-            return dict(zip(FIGURES, (NO_EFFECT, np.nan, np.nan, np.nan, 0), strict=True))
-        return {
-            "status": status,
-            "breaking_point": point,
-            "breaking_point_low": np.nan if low == 0 else strength[first_possible],
-            "breaking_point_high": np.nan if high is None else strength[high],
-            "crossings": crossings,
-        }
 
-    def verdicts(self) -> np.ndarray:
-        """Along the curve, 1 where it is safe, -1 where it is broken, and 0 where the interval holds both."""
-        return (self.curve["slack_low"] >= 0).to_numpy(int) - (self.curve["slack_high"] < 0).to_numpy(int)
+    def looks(self, line: Line) -> list[int]:
+        """The numbers of episodes at which it asks for a verdict."""
+        early = [self.unit * _GROWTH**n for n in range(3)]
+        return [*(count for count in early if 1.5 * count <= line.most), line.most]
 
-    def open_brackets(self, tolerance: float) -> list[Bracket]:
-        """The gaps at the crossing and at its interval's ends that are still too wide."""
-        strength, edges = self.curve["strength"].to_numpy(), self._edges()
-        low, _, high = (strength[-1 if edge is None else edge] for edge in edges)
-        enough = (
-            1 if self.whole else max(_SHARE_OF_INTERVAL * abs(high - low), tolerance * abs(low - strength[0]))
-        )
-        brackets = [(strength[edge - 1], strength[edge]) for edge in sorted(set(filter(None, edges)))]
-        return [(before, after) for before, after in brackets if abs(after - before) > enough]
-
-    def inside(self, bracket: Bracket, count: int) -> list[float]:
-        points = np.linspace(*bracket, count + 2)
-        return sorted(set(points.round() if self.whole else points) - set(bracket))
-
-    def next_strength(self) -> float | None:
-        """By bisection: among its `strengths` at the crossing and its interval's ends, then between."""
-        strength, (low, middle, high) = np.r_[self.curve["strength"], np.inf], self._edges()
-        for edge in [len(self.curve) if edge is None else edge for edge in (middle, high, low)]:
-            rungs = self.strengths[(self.strengths > strength[edge - 1]) & (self.strengths < strength[edge])]
-            if edge and rungs.size:
-                return rungs[len(rungs) // 2]
-        if middle and strength[middle] - strength[middle - 1] > _BISECTED * max(
-            strength[middle], self.strengths[1]
-        ):
-            return next(iter(self.inside((strength[middle - 1], strength[middle]), 1)), None)
-        return None
-
-    def _is_idle(self) -> bool:
-        """Whether every strength gave the same episodes, step for step."""
-        first, *others = self.tried.values()
-        return all(
-            are_alike(each.outcomes[COURSE], first.outcomes[COURSE]).all()
-            and np.array_equal(each.values, first.values)
-            for each in others
-        )
-
-    def _edges(self) -> tuple[int | None, int | None, int | None]:
-        """The first rows that may be broken, seem broken, and stay broken until any recovery."""
-        verdicts = self.verdicts()
-        high = _first(verdicts < 0)
-        if high is not None:
-            recovery = high + (_first(verdicts[high:] > 0) or len(verdicts))
-            broken = np.r_[False, verdicts[:recovery] < 0]
-            high = int(np.flatnonzero(broken[1:] & ~broken[:-1])[-1])
-        return _first(verdicts < 1), _first(self.curve["slack"].to_numpy() < 0), high
-
-
-def locate(
-    trials: Trials, cases: Cases, criterion: Criterion, lines: Sequence[Line], rounds: int, tolerance: float
-) -> None:
-    """Fill in the lines' curves. They share a structure and all rounds a size, so one program runs them."""
-    wanted = [(line, strength) for line in lines for strength in line.strengths]
-    size, greatest = len(wanted), greatest_of(lines)
-    for _ in range(rounds):
-        _measure(trials, cases, criterion, wanted, padding=[greatest] * (size + 1 - len(wanted)))
-        brackets = [(line, bracket) for line in lines for bracket in line.open_brackets(tolerance)][:size]
-        wanted = [
-            (line, s) for line, bracket in brackets for s in line.inside(bracket, size // len(brackets))
+    def _extend(self, needs: dict[Hashable, tuple[Chain, int]], line: Line) -> None:
+        batches = [
+            (key, condition, first)
+            for key, (condition, count) in needs.items()
+            for first in range(len(self._known[key].values) if key in self._known else 0, count, self.unit)
         ]
-        if not wanted:
+        if not batches:
             return
+        keys, conditions, firsts = zip(*batches, strict=True)
+        cases = Cases(np.arange(self.unit, dtype=np.uint32), firsts=np.array(firsts, np.uint32))
+        outcomes = self.trials.run(cases, conditions)
+        outcomes["values"] = line.criterion.objective.values(outcomes)
+        is_random = {at: job.is_random for ats, job in self.trials.last.groups[0].jobs for at in ats}
+        rows: dict[Hashable, list[int]] = {}
+        for row, key in enumerate(keys):
+            rows.setdefault(key, []).append(row)
+        for key, own in rows.items():
+            new = {name: x[own].reshape(-1, *x.shape[2:]) for name, x in outcomes.items()}
+            if before := self._known.get(key):
+                old = before.outcomes | {"values": before.values}
+                new = {name: np.concatenate([old[name], x]) for name, x in new.items()}
+            values = new.pop("values")
+            self._known[key] = Tried(new, values, is_random[own[0]])
 
 
-def bisect(trials: Trials, cases: Cases, criterion: Criterion, wanted: list[tuple[Line, float]]) -> None:
-    """`locate` in a fifth of the episodes, for rising lines of any structure. It may miss a second crossing.
+def thoroughly(line: Line, looks: list[int], tolerance: float, share: float) -> Wanted:
+    """A verdict at every rung of its ladder, which shows a second crossing too. Then `narrowed`."""
+    wanted = {float(s): looks[0] for s in line.strengths if s not in line.tried}
+    for strength in line.tried:
+        if line.verdict(strength) == UNCLEAR and line.count(strength) < line.most:
+            wanted[strength] = _next_look(line, strength, looks)
+    return wanted or narrowed(line, looks, tolerance, share)
 
-    Each line starts from its strengths in `wanted`, and goes on with one in each round.
+
+def directly(line: Line, looks: list[int], gap: float) -> Wanted:
+    """For a rising line: to the crossing on a few episodes, and only then more, at the ends of its interval.
+
+    It may miss a second crossing. It stops at a `gap` between strengths, as a share of them.
     """
-    lines = list({id(line): line for line, _ in wanted}.values())
-    while wanted:
-        _measure(trials, cases, criterion, wanted)
-        wanted = [(line, strength) for line in lines if (strength := line.next_strength()) is not None]
+    ladder, order = line.strengths, line.order
+    if not order:
+        return dict.fromkeys(map(float, ladder[[0, len(ladder) // 3, 2 * len(ladder) // 3]]), looks[0])
+    crossing = line.edges().crossing
+    before, after = [-math.inf, *order, math.inf][len(order) if crossing is None else crossing :][:2]
+    if (rungs := ladder[(ladder > before) & (ladder < after)]).size:
+        # Most faults that pass the first strengths pass them all.
+        chosen = (
+            [len(rungs) // 2, len(rungs) - 1] if crossing is None else [len(rungs) // 3, 2 * len(rungs) // 3]
+        )
+        return dict.fromkeys(map(float, rungs[chosen]), looks[0])
+    if (
+        crossing
+        and after - before > gap * max(after, ladder[1])
+        and (inside := _inside(line, before, after, 2))
+    ):
+        return dict.fromkeys(inside, looks[0])
+    return _settled(line, looks)
 
 
-def _measure(
-    trials: Trials,
-    cases: Cases,
-    criterion: Criterion,
-    wanted: Sequence[tuple[Line, float]],
-    padding: Sequence[Chain] = (),
-) -> None:
-    """Adds these strengths to their lines. Equal conditions, such as many lines' strength of 0, run once."""
-    conditions, found, positions = list[Chain](), dict[Any, int](), []
-    for condition in (line.at(strength) for line, strength in wanted):
-        leaves, structure = jax.tree.flatten(condition)
-        key = len(conditions) if padding else (structure, *(x.tobytes() for x in leaves))
-        positions.append(found.setdefault(key, len(conditions)))
-        conditions += [condition] * (positions[-1] == len(conditions))
-    outcomes = trials.run(cases, [*conditions, *padding])
-    values = criterion.objective.values(outcomes)[positions]
-    rows = pd.DataFrame({"strength": [float(strength) for _, strength in wanted], **criterion.judge(values)})
-    places = {at: (job, own) for ats, job in trials.last.groups[0].jobs for own, at in enumerate(ats)}
-    for (line, strength), at, own in zip(wanted, positions, values, strict=True):
-        line.tried[float(strength)] = Tried(*places[at], {name: x[at] for name, x in outcomes.items()}, own)
-    for line in {id(line): line for line, _ in wanted}.values():
-        line.add(rows[[owner is line for owner, _ in wanted]])
+def narrowed(line: Line, looks: list[int], tolerance: float, share: float) -> Wanted:
+    """Strengths within the gaps at the crossing and at its interval's ends, until those are narrow.
+
+    Narrow is a `share` of the interval, or a `tolerance` of the way from the weakest strength.
+    """
+    order, (safe, crossing, broken) = line.order, line.edges()
+    low, high = order[safe or 0], order[-1 if broken is None else broken]
+    enough = 1 if line.whole else max(share * abs(high - low), tolerance * abs(low - order[0]))
+    wanted: Wanted = {}
+    for edge in {None if safe is None else safe + 1, crossing, broken} - {None, 0, len(order)}:
+        before, after = order[edge - 1], order[edge]  # type: ignore[operator,index]
+        if abs(after - before) > max(enough, 1e-6 * abs(order[-1] - order[0])):
+            # It will need no fewer episodes than the easier of its neighbours.
+            wanted |= dict.fromkeys(
+                _inside(line, before, after, 2), min(line.count(before), line.count(after))
+            )
+    return wanted
 
 
-def like_a_round(lines: Sequence[Line]) -> list[Chain]:
-    """Conditions that compile to the program of `locate`."""
-    return [greatest_of(lines)] * (1 + sum(len(line.strengths) for line in lines))
+def precisely(line: Line, looks: list[int], gap: float, tolerance: float, share: float) -> Wanted:
+    """`directly`, then all episodes on both sides of the crossing, then `narrowed`."""
+    if wanted := directly(line, looks, gap):
+        return wanted
+    crossing = line.edges().crossing
+    beside = line.order[crossing - 1 : crossing + 1] if crossing else []
+    wanted = {s: line.most for s in beside if line.count(s) < line.most and line.verdict(s) == UNCLEAR}
+    return wanted or narrowed(line, looks, tolerance, share)
 
 
-def greatest_of(lines: Sequence[Line]) -> Chain:
-    """Buffers are sized by a round's greatest values, so the greatest of all ride along in each."""
-    ends = (line.at(strength) for line in lines for strength in line.strengths[[0, -1]])
-    return jax.tree.map(lambda *values: np.max(values, 0), *ends)
+def greatest_of(conditions: Sequence[Chain]) -> Chain:
+    """Buffers are sized by the greatest values that a round may have."""
+    return greatest(stacked(conditions)[0][1])
 
 
-def _status(crossings: int, low: int | None, high: int | None) -> str:
-    if crossings > 1:
-        return "several crossings"
-    if high == 0:
-        return "broken from the start"
-    return "no crossing" if low is None else "unclear" if high is None or low == 0 else "crossing"
+def _settled(line: Line, looks: list[int]) -> Wanted:
+    """On each side of the crossing, more episodes at the nearest strength that is likely to get a verdict."""
+    order, (safe, crossing, broken) = line.order, line.edges()
+    middle = len(order) if crossing is None else crossing
+    sides = order[0 if safe is None else safe + 1 : middle][::-1], order[middle:broken]
+    wanted = dict(filter(None, (next(_promising(line, side, looks), None) for side in sides)))
+    # Where none is, the next rung further out may be.
+    ladder, unclear = line.strengths, sides[0][::-1] + sides[1]
+    if unclear and not any(s in wanted for s in sides[0]):
+        below = ladder[(ladder < unclear[0]) & (ladder > (-math.inf if safe is None else order[safe]))]
+        wanted |= dict.fromkeys(map(float, below[-1:]), looks[0])
+    if unclear and not any(s in wanted for s in sides[1]):
+        above = ladder[(ladder > unclear[-1]) & (ladder < (math.inf if broken is None else order[broken]))]
+        wanted |= dict.fromkeys(map(float, above[:1]), looks[0])
+    return wanted
 
 
-def _first(flags: np.ndarray) -> int | None:
-    return int(flags.argmax()) if flags.any() else None
+def _promising(line: Line, strengths: list[float], looks: list[int]) -> Iterator[tuple[float, int]]:
+    """Each with the first look at which episodes like those so far would give a verdict."""
+    for strength in strengths:
+        count = line.count(strength)
+        for look in [look for look in looks if look > count]:
+            if line.verdict(strength, times=math.ceil(look / count)) != UNCLEAR:
+                yield strength, look
+                break
+
+
+def _next_look(line: Line, strength: float, looks: list[int]) -> int:
+    return next(_promising(line, [strength], looks), (strength, line.most))[1]
+
+
+def _inside(line: Line, before: float, after: float, count: int) -> list[float]:
+    points = np.linspace(before, after, count + 2)
+    return sorted(set(map(float, points.round() if line.whole else points)) - {before, after})
+
+
+def _key(condition: Chain) -> Hashable:
+    leaves, structure = jax.tree.flatten(condition)
+    return structure, *(x.tobytes() for x in leaves)

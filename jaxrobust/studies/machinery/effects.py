@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxrobust.core.courses import COURSE, are_alike, has_strength
+from jaxrobust.core.courses import COURSE, are_alike, has_strength, have_saturated
 from jaxrobust.core.outcomes import Reader, runs
 from jaxrobust.engine import runner
 from jaxrobust.engine.job import Job
@@ -12,8 +12,8 @@ _PIECE = 1 << 20  # Episodes compared at once.
 _FIRST_FEW = 8
 
 
-def without_effect(group: Group, read: Reader, clearly_differs: np.ndarray) -> np.ndarray:
-    """For each of a group's conditions, of which the first is the baseline."""
+def without_effect(group: Group, read: Reader, clearly_differs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of a group's conditions: whether it had strength but no effect, and whether it had neither."""
     count, episodes = len(group.conditions), group.cases.count
     alike, strong = ~clearly_differs, np.zeros(count, bool)
     for conditions, some in runs(count, episodes, _PIECE):
@@ -28,7 +28,17 @@ def without_effect(group: Group, read: Reader, clearly_differs: np.ndarray) -> n
             for first in dict.fromkeys([min(_FIRST_FEW, episodes), min(_PIECE, episodes)]):
                 suspects = _as_undisturbed(job, read, suspects, first) if suspects else []
             alike[suspects] = True
-    return alike & strong
+    is_baseline = np.arange(count) == 0
+    return alike & strong, is_baseline | (alike & ~strong & (not group.setup.adapter.is_ordered))
+
+
+def saturated_rate(group: Group, read: Reader) -> np.ndarray:
+    """For each condition, the share of episodes in which a disturbed action left the action space."""
+    counts = np.zeros(len(group.conditions))
+    if any("action" in part.hooks() for _, job in group.jobs for part in job.rows.disturbance.parts):
+        for conditions, some in runs(len(counts), group.cases.count, _PIECE):
+            counts[conditions] += have_saturated(read(conditions, some)[COURSE]).sum(-1)
+    return counts / group.cases.count
 
 
 def _as_undisturbed(job: Job, read: Reader, positions: list[int], episodes: int) -> list[int]:

@@ -3,6 +3,7 @@
 import dataclasses
 import fnmatch
 import functools
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,11 +12,11 @@ import pandas as pd
 
 from jaxrobust import disturbances as kinds
 from jaxrobust.core.fields import Overlapping, named_fields, with_fields
-from jaxrobust.core.frames import Frames
 from jaxrobust.core.spaces import is_float
 from jaxrobust.disturbances.protocol import Disturbance, kind_named
 from jaxrobust.engine.setup import Setup
 from jaxrobust.envs.protocol import Acts
+from jaxrobust.studies.machinery.signals import Signal, channel_names
 
 STEP_RANKS_AS = 0.1  # A step of delay, among sizes that are shares.
 _MULTIPLES = np.r_[0, 2.0 ** np.arange(-7, 6)]
@@ -26,6 +27,8 @@ _STEPS = np.array([0.0, 1, 2, 3, 4, 6, 8, 12, 16])
 _SIGNS = {"up": 1, "down": -1}
 _SCALINGS = {"up": (1, _INCREASES, "above nominal"), "down": (-1, _DECREASES, "below nominal")}
 ATTACK, RULE = "upper bound", "rule of the task"  # Notes on what a breaking point means.
+_OWN_UNITS = {"Drift": "a step", "Gain": "×", "Saturation": "from the middle"}
+_SI_UNITS = {"mass": "kg", "gravity": "m/s²", "density": "kg/m³", "viscosity": "Pa s"}  # MuJoCo's usual ones.
 _NO_LIMIT = 1e30
 _SHOVE_SECONDS = 0.1
 _LARGEST_PARAMETER = 256  # Values. Every lane would hold its own copy.
@@ -41,6 +44,10 @@ class Fault:
     way: str = ""  # For a fault that is tried in several ways, such as up and down.
     step_size: float | None = None  # For whole strengths, the share that 1 ranks as. Others are shares.
     note: str = ""
+    own: Callable[[float], Any] | None = (
+        None  # A strength in the environment's units, perhaps for each channel.
+    )
+    own_unit: str = ""
 
     def matches(self, pattern: str) -> bool:
         return any(
@@ -56,24 +63,6 @@ class Fault:
     @property
     def label(self) -> str:
         return f"{self.name} {self.way}".strip()
-
-
-class Signal:
-    """Each channel's course over the recorded steps."""
-
-    def __init__(self, steps: Mapping[str, np.ndarray], name: str, frames: Frames | None = None) -> None:
-        parts = [x.reshape(len(x), -1) for path, x in steps.items() if f"{path}.".startswith(f"{name}.")]
-        if frames and name == "observation":
-            parts = [x[:, stack.places[-1].ravel()] for x, stack in zip(parts, frames.stacks, strict=True)]
-        values = np.ma.masked_invalid(np.concatenate(parts, 1, dtype=float))
-        self.least, self.most = values.min(0).filled(0), values.max(0).filled(0)
-        deviation, size = values.std(0).filled(0), abs(values).mean(0).filled(0)
-        self.spread = np.where(deviation > 1e-6 * size, deviation, 0)
-        # A constant channel has no spread, but noise on it can matter all the same.
-        self.scale = np.where(self.spread > 0, self.spread, np.where(size > 0, size, 1))
-        self.unit = f"of the {name}'s spread"
-        if not self.spread.any():
-            self.unit = f"of the constant {name}" if size.any() else f"of 1, the {name} being 0"
 
 
 class Catalogue:
@@ -104,6 +93,7 @@ class Catalogue:
         ]
         names = ["observation", "action", "reward", *(f"state.{name}" for name in moving)]
         self._signals = {name: Signal(steps, name, setup.adapter.frames) for name in names}
+        self._names = {name: channel_names(setup.adapter, steps, name) for name in ("observation", "action")}
         self._state_scales = {
             name: self._signals[f"state.{name}"].scale.reshape(state[name].shape[1:]) for name in moving
         }
@@ -119,20 +109,29 @@ class Catalogue:
         yield from self._forces()
         yield from self._varying()
 
+    def channel_names(self, signal: str) -> list[str]:
+        return self._names[signal]
+
     def scales(self) -> pd.DataFrame:
         """A row for each channel of each signal."""
         tables = [
             pd.DataFrame({"signal": name, "channel": range(len(signal.scale)), **vars(signal)})
             for name, signal in self._signals.items()
         ]
-        return pd.concat(tables, ignore_index=True).drop(columns="unit")
+        names = [
+            name
+            for signal, own in self._signals.items()
+            for name in self._names.get(signal, [""] * len(own.scale))
+        ]
+        return pd.concat(tables, ignore_index=True).drop(columns="unit").assign(name=names)
 
     def _analogue(self, name: str) -> Iterator[Fault]:
         signal, unit = self._signals[name], self._signals[name].unit
 
         def fault(kind: str, value: Callable[[float], Any], *rest: Any, **fixed: Any) -> Fault:
             made = kind_named(name.title() + kind)
-            return Fault(made.__name__, name, lambda s: made(value(s), **fixed), *rest)
+            found = Fault(made.__name__, name, lambda s: made(value(s), **fixed), *rest)
+            return dataclasses.replace(found, own=value, own_unit=_OWN_UNITS.get(kind, ""))
 
         def times(factor: Any) -> Callable[[float], Any]:
             return lambda s: s * factor
@@ -164,17 +163,22 @@ class Catalogue:
 
         for way in ("lag", "action"):
             make = functools.partial(attack, way)
-            yield Fault(
-                "ObservationAttack", f"attack on {way}", make, _MULTIPLES, signal.unit, way, note=ATTACK
-            )
+            fault = Fault("ObservationAttack", f"attack on {way}", make, _MULTIPLES, signal.unit, way)
+            yield dataclasses.replace(fault, note=ATTACK, own=lambda s: s * signal.scale)
 
     def _delays_and_rewards(self) -> Iterator[Fault]:
         def noise(s: float) -> Disturbance:
             return kinds.RewardNoise(s * self._signals["reward"].scale)
 
+        seconds = float(self._adapter.time_step(self._params) or 0)
         yield Fault("RewardNoise", "delays", noise, _MULTIPLES, self._signals["reward"].unit)
         for kind in (kinds.RewardDelay, kinds.ObservationDelay, kinds.ActionDelay, kinds.ActionRepeat):
-            yield Fault(kind.__name__, "delays", kind, _STEPS, "steps", step_size=STEP_RANKS_AS)
+            fault = Fault(kind.__name__, "delays", kind, _STEPS, "steps", step_size=STEP_RANKS_AS)
+            yield (
+                dataclasses.replace(fault, own=lambda s: 1000 * s * seconds, own_unit="ms")
+                if seconds
+                else fault
+            )
 
     def _pushes(self) -> Iterator[Fault]:
         def scaled(factor: float) -> dict[str, np.ndarray]:
@@ -196,7 +200,22 @@ class Catalogue:
             family = f"derived {name}" if name in self._derived else "parameters"
             faults = (_parameter_fault(name, family, nominal, way) for way in _SIGNS)
             note = RULE if name in self._rules else ""
-            yield from (dataclasses.replace(fault, note=note) for fault in faults if fault.strengths.any())
+            for fault in [fault for fault in faults if fault.strengths.any()]:
+                yield dataclasses.replace(fault, note=note, **self._in_own_units(name, nominal, fault))
+
+    def _in_own_units(self, name: str, nominal: np.ndarray, fault: Fault) -> dict[str, Any]:
+        """The parameter's new value. An array's is a factor, but for a robot's whole mass and its gravity."""
+        unit = _SI_UNITS.get(name.rpartition("_")[2], "") if self._audited else ""
+
+        def own(strength: float) -> float:
+            part = fault.make(strength)
+            given = part.changed_parameters[name]
+            value = nominal * given if isinstance(part, kinds.ParameterScale) else given
+            if not nominal.ndim or unit:
+                return float(np.linalg.norm(value) if name == "gravity" and nominal.ndim else np.sum(value))
+            return float(np.max(given))
+
+        return {"own": own, "own_unit": unit or "×" * bool(nominal.ndim and nominal.any())}
 
     def _forces(self) -> Iterator[Fault]:
         """On a robot: steady ones, and shoves in the middle of an episode."""
@@ -211,14 +230,11 @@ class Catalogue:
                 steady, brief = (
                     functools.partial(push, name, sign * weight, window) for window in ({}, shove)
                 )
-                yield Fault(name, "forces", steady, _MULTIPLES[:-2], "of the robot's weight", way)
+                unit, newtons = "of the robot's weight", functools.partial(operator.mul, sign * weight)
+                yield Fault(name, "forces", steady, _MULTIPLES[:-2], unit, way, own=newtons, own_unit="N")
+                unit += f", for {steps} steps"
                 yield Fault(
-                    f"{name} shove",
-                    "shoves",
-                    brief,
-                    _MULTIPLES,
-                    f"of the robot's weight, for {steps} steps",
-                    way,
+                    f"{name} shove", "shoves", brief, _MULTIPLES, unit, way, own=newtons, own_unit="N"
                 )
 
     def _varying(self) -> Iterator[Fault]:

@@ -8,10 +8,7 @@ import numpy as np
 from jaxrobust.core.courses import COURSE
 from jaxrobust.core.endings import Ending
 from jaxrobust.core.errors import InputError, invalid, unknown
-from jaxrobust.core.outcomes import Outcomes
-
-_SIDES = ("lower", "higher")
-_WORSE = {"return": "lower", "success": "lower"}
+from jaxrobust.core.outcomes import Outcomes, sign_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,17 +22,19 @@ class Objective:
     def of(cls, measure: Any, worse: Any) -> "Objective":
         if not isinstance(measure, str):
             raise invalid("measure", f"must be a name, such as 'return' or a metric's, not {measure!r:.60}")
-        worse = _WORSE.get(measure) if worse is None else worse
+        worse = "lower" if worse is None and measure == "success" else worse
         if worse is None:
             raise InputError(f"Say which way {measure!r} gets worse: worse='lower' or worse='higher'.")
-        if worse not in _SIDES:
-            raise InputError(*unknown("side", worse, _SIDES).args, about="worse")
+        sign_of(worse)
         return cls(measure, worse)
 
     @property
     def sign(self) -> int:
-        """The factor that makes lower values worse."""
-        return 1 if self.worse == "lower" else -1
+        return sign_of(self.worse)
+
+    @property
+    def label(self) -> str:
+        return "cost" if (self.name, self.worse) == ("return", "higher") else self.name
 
     @property
     def side(self) -> str:

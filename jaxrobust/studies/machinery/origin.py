@@ -9,10 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrobust.core.aliases import Params
+from jaxrobust.core.errors import InputError
 from jaxrobust.core.fields import named_fields
 from jaxrobust.engine.exported import Exported
 from jaxrobust.engine.identity import digest
 from jaxrobust.engine.job import Job
+from jaxrobust.envs.protocol import Adapter
+from jaxrobust.envs.registry import make, resolve
 from jaxrobust.studies.machinery.groups import Group
 
 MOST_PROGRAM_BYTES = 1 << 30  # Of weights, parameters and programs in one result.
@@ -94,3 +98,20 @@ def _keep(arrays: dict[str, np.ndarray], array: np.ndarray) -> str:
     name = digest(array)
     arrays[name] = array
     return name
+
+
+def environment_of(
+    settings: Mapping[str, Any], advice: str, with_params: bool = False
+) -> tuple[Adapter, Params]:
+    """A saved result's, made from its name."""
+    try:
+        adapter, params = resolve(make(settings["env"], **settings["env_arguments"])[0])
+    except InputError as error:
+        raise InputError(f"{settings['env']} cannot be made from its name, so {advice}.") from error
+    if adapter.simulation and adapter.simulation.model != settings["model"]:
+        raise InputError(
+            f"The model of {settings['env']} was edited, or is from another release of MuJoCo, so {advice}."
+        )
+    own = named_fields(params)
+    changed = {n: x for n, x in settings["params"].items() if n in own and not np.allclose(x, own[n], atol=0)}
+    return resolve(adapter, changed) if with_params and changed else (adapter, params)

@@ -21,8 +21,9 @@ from jaxrobust.engine.exported import Exported
 from jaxrobust.engine.job import Job, Steps
 from jaxrobust.engine.setup import Setup
 from jaxrobust.envs.protocol import Adapter
-from jaxrobust.envs.registry import make, resolve
+from jaxrobust.envs.registry import resolve
 from jaxrobust.studies.machinery.groups import Variant
+from jaxrobust.studies.machinery.origin import environment_of
 from jaxrobust.studies.machinery.plan import Plan
 
 
@@ -101,18 +102,8 @@ class SavedPlayer(Player):
         return outcomes, {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
 
     def environment(self, env: Env) -> tuple[Adapter, Params]:
-        settings, env = self.settings, self._env if env is None else env
-        if env is not None:
-            return resolve(env)
-        try:
-            adapter, params = resolve(make(settings["env"], **settings["env_arguments"])[0])
-        except InputError as error:
-            raise InputError(f"{settings['env']} cannot be made from its name, so give env=.") from error
-        if adapter.simulation and adapter.simulation.model != settings["model"]:
-            raise InputError(
-                f"Its model was edited, or is from another release of MuJoCo. Give {settings['env']} as env=."
-            )
-        return adapter, params
+        env = self._env if env is None else env
+        return environment_of(self.settings, "give it as env=") if env is None else resolve(env)
 
     def _nominal(self) -> Mapping[str, Any]:
         stored = self.settings["params"]  # Only the small ones.

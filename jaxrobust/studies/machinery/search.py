@@ -1,12 +1,14 @@
 """Studies that look for where a policy breaks. Each runs rounds of episodes, chosen by the rounds before."""
 
 import dataclasses
+import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import pandas as pd
 
-from jaxrobust.core.errors import invalid
+from jaxrobust.core.errors import invalid, real_number
 from jaxrobust.results.result import BaseResult
 from jaxrobust.results.several import Several
 from jaxrobust.studies.machinery.contract import Given, R, Study
@@ -15,6 +17,11 @@ from jaxrobust.studies.machinery.objective import Objective
 from jaxrobust.studies.machinery.origin import Origin
 from jaxrobust.studies.machinery.plan import Plan
 from jaxrobust.studies.machinery.trials import Trials
+
+
+def time_limit(seconds: Any) -> dict[str, float]:
+    """What it adds to a search's `asked`."""
+    return {} if seconds is None else {"seconds": real_number("seconds", seconds, least=1e-3)}
 
 
 @dataclasses.dataclass
@@ -47,9 +54,11 @@ class Search(Study[R]):
         return settings, [group.keys for group in self.first.groups]
 
     def compute(self, journal: Journal | None = None) -> R:
-        results = []
-        for group in self.first.groups:
+        results, groups = [], self.first.groups
+        end = time.monotonic() + (self.asked.get("seconds") or math.inf)
+        for number, group in enumerate(groups):
             with Trials(self.given, group, journal) as trials:
+                trials.deadline = time.monotonic() + (end - time.monotonic()) / (len(groups) - number)
                 results.append((group.keys, self.find(trials)))
         result = Several.of(results)
         result.settings["asked"] = self.asked
@@ -64,6 +73,8 @@ class Search(Study[R]):
 
     def confirm(self, journal: Journal, stored: Any) -> None:
         """Later rounds may run code that the first does not, so the search goes through them all again."""
-        again = self.compute(journal)
-        if any(again.tables[name].to_csv() != stored.tables[name].to_csv() for name in again.tables):
+        again = self.compute(journal)  # With a time limit, it may stop elsewhere.
+        if "seconds" not in self.asked and any(
+            again.tables[name].to_csv() != stored.tables[name].to_csv() for name in again.tables
+        ):
             raise journal.changed()

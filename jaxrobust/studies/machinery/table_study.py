@@ -66,6 +66,7 @@ class TableStudy(Study[R]):
                 group.cases, numbers=group.cases.numbers[:1], design=design, sampled=True
             )
             readers.append(reader_of(group.jobs[0][1].zeros(slice(0, len(group.conditions)), slice(0, 1))))
+        study.settings = self.settings | {"is_blank": True}
         return study.result(readers)
 
     def identity(self) -> tuple[dict[str, Any], Any]:

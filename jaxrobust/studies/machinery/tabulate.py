@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,18 @@ from jaxrobust.core.endings import INVALID_CAUSES, Ending
 from jaxrobust.core.outcomes import Outcomes, Reader
 from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.engine.episode import ACTING
+from jaxrobust.results.seeds import across_seeds
 from jaxrobust.results.stored import TableInPieces
-from jaxrobust.results.summary import across_seeds, pieces, summarize, without_differences
+from jaxrobust.results.summary import pieces, summarize, without_differences
 from jaxrobust.results.tables import Columns, episode_columns, joined, labelled, unclashed
-from jaxrobust.studies.machinery.effects import without_effect
+from jaxrobust.studies.machinery.effects import saturated_rate, without_effect
 from jaxrobust.studies.machinery.groups import Group
 from jaxrobust.studies.machinery.labels import condition_values
 from jaxrobust.studies.machinery.plan import Plan
 
+_SATURATED = (
+    "Where actions saturated, the disturbance took them outside the action space, and may have been clipped."
+)
 _ROUNDING = 1e-4
 _RESERVED = ("condition", "episode", "episodes", "invalid", "difference", "no_effect", "policy", "train_seed")
 
@@ -35,6 +40,8 @@ def tabulate(
         parts.append(_GroupTables(group, read, labels, plan.baseline, record))
     _warn_of_invalid(np.sum([part.invalid_causes() for part in parts], axis=0), plan)
     tables: dict[str, Any] = {"summary": joined([part.summary for part in parts])}
+    if "saturated_rate" in tables["summary"] and not tables["summary"]["saturated_rate"].any():
+        del tables["summary"]["saturated_rate"]
     if in_pieces:
         template = joined([part.episodes(slice(0, 1), slice(0, 1)) for part in parts])
         frames = (joined([part.episodes(*piece)]) for part in parts for piece in pieces(*part.shape))
@@ -46,7 +53,10 @@ def tabulate(
     keys, last = [key for key in (*group.keys, "condition") if key != "train_seed"], parts[-1]
     if "train_seed" in group.keys:
         tables["by_seed"] = tables["summary"]
-        tables["summary"] = across_seeds(tables["by_seed"], keys, list(last.values))
+        returns = _by_row(plan, parts)
+        tables["summary"] = across_seeds(
+            tables["by_seed"], keys, list(last.values), returns, group.setup.sign
+        )
     if "no_effect" in tables["summary"]:
         tables["summary"]["no_effect"] = tables["summary"]["no_effect"] == 1  # For every training seed.
     settings: dict[str, Any] = plan.describe() | {
@@ -55,6 +65,8 @@ def tabulate(
         "drawn": last.drawn,
         "intervals": _about_intervals(np.concatenate([part.exact for part in parts]), tables["summary"]),
     }
+    if "saturated_rate" in tables["summary"]:
+        settings["intervals"] += f" {_SATURATED}"
     if not settings.get("paired", True):
         settings["intervals"] += " Episodes depend on their order, so differences are unpaired."
     return settings, tables
@@ -80,13 +92,19 @@ class _GroupTables:
         self._labels = {**group.keys, "condition": conditions, **self.values}
         self.exact = group.exact()
         design = dataclasses.replace(cases.design, paired=not group.setup.adapter.is_ordered)
-        figures = summarize(read, cases.count, design, self.exact, baseline)
+        figures = summarize(read, cases.count, design, self.exact, baseline, group.setup.sign)
         if baseline and COURSE in group.jobs[0][1].columns:
             figures |= without_differences(
-                figures, without_effect(group, followed, _clearly_differs(figures))
+                figures, *without_effect(group, followed, _clearly_differs(figures))
             )
+        if COURSE in group.jobs[0][1].columns:
+            figures["saturated_rate"] = saturated_rate(group, followed)
         self.summary = labelled(self._labels, slice(None), figures)
         self.episodes = functools.partial(episode_columns, self._labels, columns, read)
+
+    def returns(self, condition: int) -> np.ndarray:
+        parts = [self._read(slice(condition, condition + 1), some) for _, some in pieces(1, self.shape[1])]
+        return np.concatenate([part["episode_return"][0] for part in parts])
 
     def trajectories(self) -> Columns:
         steps = {name: values for name, values in self._steps.items() if name != ACTING}
@@ -99,6 +117,15 @@ class _GroupTables:
             endings = self._read(*piece)["ending"]
             counts += np.bincount(endings[endings >= Ending.INVALID] - Ending.INVALID, minlength=len(counts))
         return counts
+
+
+def _by_row(plan: Plan, parts: Sequence[_GroupTables]) -> Iterator[np.ndarray]:
+    """The returns [seeds, episodes] of each row of the summary across seeds."""
+    seeds: dict[Any, list[_GroupTables]] = {}
+    for group, part in zip(plan.groups, parts, strict=True):
+        seeds.setdefault(tuple(x for name, x in group.keys.items() if name != "train_seed"), []).append(part)
+    for own, condition in itertools.product(seeds.values(), range(len(plan.conditions))):
+        yield np.stack([part.returns(condition) for part in own]) if len(own) > 1 else np.empty((1, 0))
 
 
 def _without_courses(read: Reader) -> Reader:

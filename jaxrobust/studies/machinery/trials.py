@@ -1,7 +1,9 @@
 """One policy's rounds of episodes in a search."""
 
+import math
+import time
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Self
 
 import jax
@@ -35,9 +37,10 @@ class Trials:
         self.given, self.setup, self.policy, self._journal = given, first.setup, first.policy, journal
         self.noisy = first.jobs[0][1].is_random  # Whether episodes with equal rows can differ.
         self.measured = list(first.jobs[0][1].columns)
-        self.spent = self._rounds = 0
+        self.spent = self.steps = self._rounds = 0
+        self.deadline, self.was_late = math.inf, False  # On the clock of `time.monotonic`.
         self._names: dict[int, str] = {}  # Of programs, which take longer to digest than rounds do to run.
-        self._keys = first.keys
+        self._keys, self._compiling = first.keys, list[Future[None]]()
         self._resumes = bool(journal and (journal.folder.path / ROUNDS).exists())
 
     def __enter__(self) -> Self:
@@ -48,19 +51,27 @@ class Trials:
         self._bar.close()
         self._compilers.shutdown(cancel_futures=True)
 
+    @property
+    def is_late(self) -> bool:
+        """Whether its time is up."""
+        return time.monotonic() > self.deadline
+
+    def show(self, words: str) -> None:
+        """Beside the progress bar."""
+        self._bar.set_postfix_str(words, refresh=False)
+
     def plan(self, cases: Cases, conditions: Sequence[Chain] = (Chain(),)) -> Plan:
         """Traced and checked, but neither compiled nor run."""
         return Plan([Variant(self.setup, cases)], self.policy, list(conditions), baseline=False)
 
-    def compile_ahead(self, cases: Cases, conditions: Sequence[Chain]) -> Future[Any]:
-        """Compile for such a round on another core, while this one goes on tracing or running."""
-        jobs, device = [] if self._resumes else self.plan(cases, conditions).jobs, devices()[0]
+    def compile_ahead(self, cases: Cases, conditions: Sequence[Chain]) -> None:
+        """Compile for such a round on another core, while this one goes on tracing."""
+        for job in [] if self._resumes else self.plan(cases, conditions).jobs:
+            self._compiling.append(self._compilers.submit(job.compile, devices()[0]))
 
-        def compile_all() -> None:
-            for job in jobs:
-                job.compile(device)
-
-        return self._compilers.submit(compile_all)
+    def await_compilers(self) -> None:
+        """An error comes again when the round runs."""
+        wait(self._compiling)
 
     def run(self, cases: Cases, conditions: Sequence[Chain] = (Chain(),)) -> Outcomes:
         self.last = plan = self.plan(cases, conditions)
@@ -68,13 +79,17 @@ class Trials:
             plan.outcomes(progress=False) if self._journal is None else [self._kept(plan, self._journal)]
         )
         self.spent, self._rounds = self.spent + plan.size, self._rounds + 1
+        self.steps += int(outcomes["length"].sum(dtype=int))
         self._bar.update(plan.size)
         return outcomes
 
     def settings(self, objective: Objective, verdict: str) -> dict[str, Any]:
         """What a result records. `verdict` is printed above its table."""
         described = {name: x for name, x in self.last.describe().items() if name != "conditions"}
-        own = {"seed": self.given.seed, "episodes_run": self.spent, "intervals": verdict}
+        own: dict[str, Any] = {"seed": self.given.seed, "episodes_run": self.spent, "steps_run": self.steps}
+        own["intervals"] = (
+            verdict + " Time ran out, so some intervals are wider than they would be." * self.was_late
+        )
         return described | {"measure": objective.name, "worse": objective.worse} | own
 
     def _kept(self, plan: Plan, journal: Journal) -> Outcomes:

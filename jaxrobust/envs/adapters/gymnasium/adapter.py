@@ -58,6 +58,7 @@ class GymnasiumAdapter(HostAdapter):
         spec = env.unwrapped.spec
         self.name = PREFIX + spec.id if spec else type(env.unwrapped).__name__
         self.renders = "rgb_array" in env.metadata.get("render_modes", ())
+        self.worse = env.get_wrapper_attr("worse") if env.has_wrapper_attr("worse") else "lower"
         self._spaces = to_gymnax(env.observation_space), to_gymnax(env.action_space)
         self.frames = frames_of(trial, self._spaces[0])
         self._camera: Camera | None = None
@@ -163,6 +164,11 @@ class GymnasiumAdapter(HostAdapter):
             self._influences.study(name)
         return changes
 
+    @property
+    def cached(self) -> list[str]:
+        """The parameters asked about so far whose change needs a new environment."""
+        return [name for name, parameter in self.trial.recipe.parameters.items() if parameter.is_cached]
+
     def _differences(self, params: Attributes) -> dict[str, np.ndarray]:
         nominal, own = vars(self.default_params), self.trial.recipe.parameters
         values = {name: np.asarray(x) for name, x in vars(params).items() if name != HORIZON or name in own}
@@ -214,9 +220,9 @@ class GymnasiumAdapter(HostAdapter):
             self._entries.meet(*news.args)
             raise Revised from None
         except Unrepeatable as fault:
-            script, is_slight = fault.args
+            script, *courses = fault.args
             self._crew.forget()
-            self._rearrange(Inquiry(self.trial, script).next_arrangement(self.arrangement, is_slight))
+            self._rearrange(Inquiry(self.trial, script).next_arrangement(self.arrangement, *courses))
             raise Revised from None
         self._entries.warn_of_the_absent()
 
@@ -227,16 +233,14 @@ class GymnasiumAdapter(HostAdapter):
         return 0 if self.is_ordered else self._crew.workers(episodes, horizon)
 
     @contextlib.contextmanager
-    def pool(
-        self, count: int, params: Attributes, horizon: int, info: Sequence[str], stop: threading.Event
-    ) -> Iterator[BenchPool]:
-        env, checks = self.trial.env, self._crew.is_running
+    def pool(self, params: Attributes, info: Sequence[str], stop: threading.Event) -> Iterator[BenchPool]:
+        env, checks, changes = self.trial.env, self._crew.is_running, self.changes(params)
         is_own = getattr(params, HORIZON, None) is getattr(self.default_params, HORIZON, math.nan)
         terms = Terms(
             self.trial.recipe,
-            self.arrangement,
+            self.arrangement | Arrangement(fresh=bool(self.cached)),
             (env.observation_space, env.action_space),
-            self.changes(params),
+            changes,
             lifts_limits=not is_own,
             is_unlimited=is_own and self._is_unlimited,
             info={name: self._entries.blanks[name] for name in info},
@@ -245,7 +249,7 @@ class GymnasiumAdapter(HostAdapter):
         )
         with self._crew.bench(stop, here=self.is_ordered or self._camera is not None) as bench:
             bench.begin(terms, self._camera and self._camera.take)
-            yield BenchPool(self, bench, min(self._crew.lanes(count, horizon), self.width), env.action_space)
+            yield BenchPool(self, bench, self._crew, env.action_space)
             if not stop.is_set():
                 bench.end()
 

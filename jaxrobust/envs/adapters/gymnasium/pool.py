@@ -1,5 +1,6 @@
 """A bench behind the engine's `Pool`, whose arrays have a row for every lane."""
 
+import time
 from typing import Any
 
 import gymnasium
@@ -9,17 +10,22 @@ from gymnasium.vector.utils import create_empty_array
 
 from jaxrobust.core.aliases import Action, Observation, State
 from jaxrobust.envs.host.controls import Values
+from jaxrobust.envs.host.crew import Crew
 from jaxrobust.envs.protocol import Fields, HostAdapter, Response
 
 
 class BenchPool:
     """Lanes that do not move get zeros. Only what has changed is sent to the bench."""
 
-    def __init__(self, host: HostAdapter, bench: Any, lanes: int, actions: gymnasium.Space) -> None:
-        self._bench, self.lanes, self._action = bench, lanes, create_empty_array(actions)
+    def __init__(self, host: HostAdapter, bench: Any, crew: Crew, actions: gymnasium.Space) -> None:
+        self._bench, self._crew, self._action = bench, crew, create_empty_array(actions)
+        self._used = 0  # Lanes.
         self._blank = jax.tree.map(lambda x: np.zeros((host.width, *x.shape), x.dtype), host.blank)
         self._params: Fields = {}
         self._shown = {name: x.copy() for name, x in vars(self._blank.state).items()}
+
+    def lanes(self) -> int:
+        return max(self._crew.lanes(), self._used)
 
     def reset(
         self, chosen: np.ndarray, seeds: np.ndarray, params: Fields, start: Fields
@@ -28,7 +34,11 @@ class BenchPool:
         for name, values in params.items():
             self._params.setdefault(name, values.copy())[lanes] = values[lanes]
         own, starts = ([_row(each, lane) for lane in lanes] for each in (params, start))
+        began = time.perf_counter()
         observations, states = self._bench.reset(lanes.tolist(), seeds[lanes].tolist(), own, starts)
+        if new := int(np.count_nonzero(lanes >= self._used)):
+            self._crew.note_making(new, time.perf_counter() - began)
+            self._used += new
         return _spread(lanes, self._blank.observation, observations), self._states(lanes, states)
 
     def step(self, chosen: np.ndarray, actions: Action, params: Fields, state: State) -> Response:

@@ -26,6 +26,7 @@ class GymnaxAdapter(PureAdapter):
         self.name = str(getattr(env, "name", type(env).__name__))
         self.default_params = mended_params(env.default_params if params is None else params)
         self.success, self.start_fields = getattr(env, "success", None), getattr(env, "start_fields", ())
+        self.worse = getattr(env, "worse", "lower")
         # A start would have to pass through the wrappers, which observe only in `reset` and `step`.
         self.sets_starts = steps_directly(env) and getattr(env, "sets_starts", True)
         self._draw = getattr(env, "draw_episode", None) or drawing.drawer(env, self.name)
