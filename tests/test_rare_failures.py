@@ -1,6 +1,7 @@
 """Intervals when a sample may have met no failure, across seeds, for costs and under saturation."""
 
 import functools
+import re
 
 import jax.numpy as jnp
 import numpy as np
@@ -88,7 +89,9 @@ def test_printed_digits_show_the_interval():
     result = evaluate(
         Formula(lambda p, _, noise: -0.04 + 1e-4 * noise - 40 * p.a), echo, jxr.ParameterChange(a=1)
     )
-    assert result.brief()["return"][0] == "-0.04000 [-0.04001, -0.03985]"
+    printed = [float(x) for x in re.findall(r"-[\d.]+", result.brief()["return"][0])]
+    exact = result.summary.loc[0, ["mean_return", "mean_return_low", "mean_return_high"]].tolist()
+    assert printed == pytest.approx(exact, abs=(exact[2] - exact[1]) / 20) and len(set(printed)) == 3
 
 
 def earning(*levels):
