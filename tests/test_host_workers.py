@@ -78,7 +78,7 @@ def failing(how, flag):
     [
         (lambda: os.kill(os.getpid(), signal.SIGSEGV), "died by SIGSEGV"),
         (lambda: os._exit(3), "died with exit code 3"),
-        (lambda: time.sleep(600), "hangs: a worker process has not answered for 2 s"),
+        (lambda: time.sleep(600), "hangs: a worker process has not answered for 8 s"),
         (lambda: 1 / 0, "step failed .*ZeroDivisionError"),
     ],
 )
@@ -86,7 +86,7 @@ def test_a_worker_that_fails_gives_a_clear_error_and_loses_no_finished_work(
     how, message, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("JAXROBUST_WORKERS", "2")
-    monkeypatch.setenv("JAXROBUST_WORKER_TIMEOUT", "2")
+    monkeypatch.setenv("JAXROBUST_WORKER_TIMEOUT", "8")
     (flag := tmp_path / "flag").touch()
     env, policy, out = failing(how, flag), lambda x: still(x) + 2, tmp_path / "run"
     with pytest.raises(jxr.InputError, match=message):

@@ -95,9 +95,11 @@ class Inquiry:
         seconds = _SECONDS_IF_COUNTING if counts else _SECONDS
         yield self._probe[:2]
         for script in self._probe, self._probe[:2]:
-            end = time.perf_counter() + seconds - len(script) * self._trial.seconds_a_step
+            # In CPU time, so that a busy machine checks no less. `latest` is for a reset that waits.
+            room = seconds - len(script) * self._trial.seconds_a_step
+            end, latest = time.thread_time() + room, time.perf_counter() + _SECONDS_IF_COUNTING + room
             for _ in range(_MOST_REPEATS):
-                if time.perf_counter() < end:
+                if time.thread_time() < end and time.perf_counter() < latest:
                     yield script
         if counts or len(self._probe) * self._trial.seconds_a_step < seconds:
             yield self._probe

@@ -106,7 +106,7 @@ class Crew:
             worker = Worker(_PATIENCE_TO_START)
             worker.stop = stop
             self._workers.append(worker)
-            worker.mirror(trial.layers)
+            worker.mirror(trial.layers, trial.recipe)
             worker.patience = self._patience()
             if not worker.reproduces(trial.recipe, trial.probe, self._expected()):
                 raise InputError("it takes another course there")

@@ -27,6 +27,7 @@ from loky.backend import get_context
 from jaxrobust.core.errors import InputError
 from jaxrobust.envs.host.bench import Bench, Finding
 from jaxrobust.envs.host.layers import as_numbers
+from jaxrobust.envs.host.member import Recipe
 
 PATIENCE = "JAXROBUST_WORKER_TIMEOUT"
 
@@ -59,7 +60,7 @@ class Worker:
     def __getattr__(self, method: str) -> Any:
         return lambda *arguments: self._call(method, arguments)
 
-    def mirror(self, layers: Sequence[Any]) -> None:
+    def mirror(self, layers: Sequence[Any], recipe: Recipe) -> None:
         """Give it what this process has: files loaded by path, a registered id, and changed constants."""
         specs = {
             name: vars(x).get("__spec__") for name, x in list(sys.modules.items()) if inspect.ismodule(x)
@@ -79,6 +80,7 @@ class Worker:
         ]
         spec = layers[-1].spec
         self._call("mirror", (spec and gymnasium.registry.get(spec.id), constants))
+        self._call("load", (recipe,))  # Which imports what that needs, and may take long.
 
     def close(self) -> None:
         """It has a moment to close its environments, unless it is busy."""
@@ -169,4 +171,8 @@ class _Files(dict):
         return importlib.util.spec_from_file_location(name, self[name]) if name in self else None
 
 
-_OWN: dict[str, Any] = {"mirror": _mirror, "find_in": lambda files: sys.meta_path.append(_Files(files))}
+_OWN: dict[str, Any] = {
+    "mirror": _mirror,
+    "load": lambda recipe: None,
+    "find_in": lambda files: sys.meta_path.append(_Files(files)),
+}
