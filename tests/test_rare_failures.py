@@ -60,7 +60,7 @@ def test_the_shipped_agents_interval_covers_under_slight_noise():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("rate", "episodes", "seeds"), [(1 / 480, 256, 60), (0.1, 30, 60), (0.5, 1000, 60)])
+@pytest.mark.parametrize(("rate", "episodes", "seeds"), [(1 / 480, 256, 60), (0.1, 30, 60), (0.5, 30, 200)])
 def test_breaking_points_cover(rate, episodes, seeds):
     sweep, options = jxr.sweep(jxr.ParameterChange, a=[0, min(4.8 * rate, 1)]), {"episodes": episodes}
     covered = 0
@@ -69,7 +69,7 @@ def test_breaking_points_cover(rate, episodes, seeds):
             GAMBLE, echo, sweep, threshold=500 - 480 * rate, seed=seed, **options
         ).summary.iloc[0]
         covered += not (row["breaking_point_low"] > rate or row["breaking_point_high"] < rate)
-    assert covered >= 0.9 * seeds
+    assert covered >= 0.92 * seeds
 
 
 def test_only_what_nothing_random_can_reach_has_no_width():

@@ -46,6 +46,9 @@ class Sample(NamedTuple):
         least, most = np.minimum(self.least, zero), np.maximum(self.most, zero)
         return self._replace(least=least, most=np.where(most > least, most, least + 1))
 
+    def reaching(self, outcome: float) -> "Sample":
+        return self._replace(least=np.fmin(self.least, outcome), most=np.fmax(self.most, outcome))
+
     def as_difference(self, first: "Sample", second: "Sample") -> "Sample":
         """It is that of these two, either of which may have an outcome that was not met."""
         ends = [end - second.value for end in (first.least, first.most)]

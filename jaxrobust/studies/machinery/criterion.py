@@ -70,17 +70,21 @@ class Criterion:
             f"Broken means a mean {self.objective.label} {self.objective.side} {self.threshold:.4g}{reason}."
         )
 
-    def judge(self, values: np.ndarray, confidence: float, is_random: bool) -> dict[str, float]:
-        """The mean of the first episodes' `values`, and its `slack`: how far it is from broken."""
+    def judge(self, values: np.ndarray, confidence: float, is_random: bool, best: float) -> dict[str, float]:
+        """The mean of the first episodes' `values`, and its `slack`: how far it is from broken.
+
+        A few may all have failed by chance, so one as good as the `best` seen elsewhere is allowed for.
+        """
         values, count = values[None], len(values)
         if values.dtype == bool:
             mean, sure = (statistics.rate(values, confidence=x) for x in (statistics.CONFIDENCE, confidence))
         else:
             own = Sample.of(values).from_zero() if is_random else Sample.of(values)
-            mean, sure = own.estimate(), own.estimate(confidence)
+            mean, sure = own.estimate(), (own.reaching(best) if is_random else own).estimate(confidence)
         gap = np.subtract(sure, self.threshold)
         if self.reason:  # Pairing carries the error of an estimated threshold into the interval.
             paired = statistics.difference(values, self.thresholds[None, :count], self.design)
+            paired = paired.reaching(best - self.threshold)
             gap = np.array(
                 paired.estimate(confidence) if is_random else statistics.student(*paired[:3], confidence)
             )

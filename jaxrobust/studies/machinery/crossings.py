@@ -53,9 +53,8 @@ class Prober:
         self._extend(needs, asked[0][0])
         for key, (line, strength, _, count) in zip(keys, asked, strict=True):
             outcomes, values, is_random = self._known[key]
-            line.tried[strength] = Tried(
-                {name: x[:count] for name, x in outcomes.items()}, values[:count], is_random
-            )
+            firsts = {name: x[:count] for name, x in outcomes.items()}
+            line.add(strength, Tried(firsts, values[:count], is_random))
 
     def looks(self, line: Line) -> list[int]:
         """The numbers of episodes at which it asks for a verdict."""

@@ -6,6 +6,7 @@ come in, so the early looks ask for far more certainty than the last (Haybittle 
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -49,7 +50,12 @@ class Line:
     most: int  # Episodes at one strength. The last look is at that many.
     whole: bool = False
     tried: dict[float, Tried] = dataclasses.field(default_factory=dict)
+    _best: float = math.nan  # Of any episode.
     _judged: dict[Any, dict[str, float]] = dataclasses.field(default_factory=dict)
+
+    def add(self, strength: float, tried: Tried) -> None:
+        self.tried[strength], sign = tried, self.criterion.objective.sign
+        self._best = sign * float(np.fmax.reduce(sign * np.r_[tried.values, self._best]))
 
     @property
     def order(self) -> list[float]:
@@ -67,9 +73,11 @@ class Line:
         """Its figures, or those that it would have if its episodes came so many `times`."""
         tried, count = self.tried[strength], self.count(strength)
         confidence = CONFIDENCE if count * times >= self.most else _EARLY_CONFIDENCE
-        if (key := (strength, count, times, confidence)) not in self._judged:
+        if (key := (strength, count, times, confidence, self._best)) not in self._judged:
             criterion = self.criterion.repeated(count, times)
-            self._judged[key] = criterion.judge(np.tile(tried.values, times), confidence, tried.is_random)
+            self._judged[key] = criterion.judge(
+                np.tile(tried.values, times), confidence, tried.is_random, self._best
+            )
         return self._judged[key]
 
     def verdict(self, strength: float, times: int = 1) -> int:
