@@ -44,11 +44,9 @@ class Task:
     policy_root: Array  # The same words. Kept apart, they show whether the policy samples.
     measures: Mapping[str, Measure]
     greatest: Chain  # Each of the disturbance's fields at its greatest over the rows.
-    followed: int | None = None  # If episodes keep a digest of their course: how many parts are a scenario's.
-    acts: Callable[[str], Acts] = lambda name: (
-        Acts.ON_STEPS
-    )  # It has the values of `params`, which are traced.
-    usual_rows: int | None = None  # As the setup's.
+    followed: int | None  # If episodes keep a digest of their course: how many parts are a scenario's.
+    acts: Callable[[str], Acts]  # When a parameter does. It holds the values of `params`, which are traced.
+    usual_rows: int | None  # As the setup's.
 
 
 class Row(NamedTuple):

@@ -2,7 +2,6 @@
 
 import collections
 import math
-import os
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrobust.core.aliases import Device
+from jaxrobust.core.cores import core_count
 from jaxrobust.core.devices import devices
 from jaxrobust.core.outcomes import Block, Outcomes, cut_up
 from jaxrobust.core.progress import episode_bar
@@ -103,8 +103,7 @@ def _threads() -> list[Device]:
     available = devices()
     if len(available) > 1 or available[0].platform != "cpu":
         return available * 2  # One tile is prepared while another runs.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return available * (cores or 1)
+    return available * core_count()
 
 
 def _blocks(job: Job, threads: int) -> Iterator[Block]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from typing import Any
 
+from jaxrobust.core.cores import core_count
 from jaxrobust.core.errors import InputError, real_number, whole_number
 from jaxrobust.envs.host.bench import Bench
 from jaxrobust.envs.host.courses import Course, play
@@ -60,8 +61,7 @@ class Crew:
         if (asked := _from_environment(WORKERS)) is not None:
             return whole_number(WORKERS, asked, least=0, most=1024)
         seconds = (self._seconds or 0) + self._steps(episodes, horizon) * self._trial.seconds_a_step
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        count = min(int(seconds / _SECONDS_FOR_A_WORKER), cores)
+        count = min(int(seconds / _SECONDS_FOR_A_WORKER), core_count())
         return count if count > 1 else 0
 
     def lanes(self) -> int:
