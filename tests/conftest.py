@@ -3,6 +3,7 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 os.environ["MPLBACKEND"] = "Agg"  # For child processes too.
@@ -24,6 +25,12 @@ def _own_store_and_figures(tmp_path_factory, monkeypatch):
     yield
     if "matplotlib.pyplot" in sys.modules:
         sys.modules["matplotlib.pyplot"].close("all")
+
+
+@pytest.fixture
+def rng():
+    """Each test has its own, so that its draws do not depend on which tests ran before."""
+    return np.random.default_rng(0)
 
 
 @pytest.fixture

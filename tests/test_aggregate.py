@@ -85,7 +85,8 @@ def test_bad_input():
         jxr.aggregate(given, {"frist": (0, 1)})
     with pytest.raises(jxr.InputError, match="two different returns"):
         jxr.aggregate(given, {"first": (1, 1)})
-    given["second"].tables["by_seed"].drop(index=[0, 1, 2], inplace=True)
+    tables = given["second"].tables
+    tables["by_seed"] = tables["by_seed"].drop(index=[0, 1, 2])
     with pytest.raises(
         jxr.InputError, match=r"ppo needs equally many training seeds.* 4 on first, 3 on second"
     ):

@@ -75,6 +75,7 @@ def saved(model, folder, name="agent"):
 
 
 def draw(space, count):
+    space.seed(0)
     return jax.tree.map(lambda *xs: np.stack(xs), *[dict_or_array(space.sample()) for _ in range(count)])
 
 

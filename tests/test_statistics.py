@@ -7,8 +7,6 @@ from scipy import stats
 from jaxrobust.core.outcomes import Design
 from jaxrobust.results import statistics
 
-RNG = np.random.default_rng(0)
-
 
 def coverage(estimate, truth):
     return ((estimate.low <= truth) & (truth <= estimate.high)).mean()
@@ -22,9 +20,9 @@ def test_wilson():
 
 
 @pytest.mark.parametrize("count", [2, 7, 101])
-def test_estimates_match_scipy_and_skip_missing_values(count):
-    values = RNG.exponential(size=count)
-    padded = RNG.permutation(np.append(values, [np.nan] * 5))[None]
+def test_estimates_match_scipy_and_skip_missing_values(count, rng):
+    values = rng.exponential(size=count)
+    padded = rng.permutation(np.append(values, [np.nan] * 5))[None]
     interval = stats.ttest_1samp(values, 0).confidence_interval()
     np.testing.assert_allclose(np.ravel(statistics.mean(padded)), [values.mean(), *interval])
     middle, worst = statistics.interquartile_and_worst(padded)
@@ -39,8 +37,8 @@ def test_too_few_values_give_no_interval_and_no_warning(recwarn):
     assert not recwarn
 
 
-def test_intervals_cover():
-    values = RNG.normal(size=(2000, 1000))
+def test_intervals_cover(rng):
+    values = rng.normal(size=(2000, 1000))
     middle, worst = statistics.interquartile_and_worst(values)
     assert coverage(statistics.mean(values), 0) == pytest.approx(0.95, abs=0.015)
     assert coverage(middle, 0) == pytest.approx(0.95, abs=0.015)
@@ -48,18 +46,18 @@ def test_intervals_cover():
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-def test_stratified_intervals_leave_out_the_spread_between_strata(weighted):
-    levels = np.repeat(RNG.uniform(size=40), 5)
-    weights = np.repeat(RNG.uniform(size=40), 5) if weighted else None
+def test_stratified_intervals_leave_out_the_spread_between_strata(weighted, rng):
+    levels = np.repeat(rng.uniform(size=40), 5)
+    weights = np.repeat(rng.uniform(size=40), 5) if weighted else None
     design, truth = Design(repeats=5, weights=weights), np.average(levels, weights=weights)
-    means = statistics.mean(levels + 0.05 * RNG.normal(size=(2000, 200)), design)
+    means = statistics.mean(levels + 0.05 * rng.normal(size=(2000, 200)), design)
     assert coverage(means, truth) == pytest.approx(0.95, abs=0.015)
-    rates = statistics.rate(RNG.uniform(size=(2000, 200)) < levels, design)
+    rates = statistics.rate(rng.uniform(size=(2000, 200)) < levels, design)
     assert coverage(rates, truth) == pytest.approx(0.95, abs=0.02)
 
 
-def test_quasi_random_intervals_come_from_replicates():
-    points = np.array([stats.qmc.LatinHypercube(1, rng=RNG).random(32) for _ in range(8000)]).reshape(
+def test_quasi_random_intervals_come_from_replicates(rng):
+    points = np.array([stats.qmc.LatinHypercube(1, rng=rng).random(32) for _ in range(8000)]).reshape(
         1000, 256
     )
     estimate = statistics.mean(points**2, Design(replicates=8))

@@ -11,11 +11,9 @@ from jaxrobust.core.draws import Draws, root_of, threefry
 from jaxrobust.core.tracing import trace
 from jaxrobust.engine.cpu.scalarize import scalarized
 
-RNG = np.random.default_rng(0)
 
-
-def test_the_generator_is_threefry():
-    key, counts = RNG.integers(0, 2**32, 2, np.uint32), RNG.integers(0, 2**32, (2, 50), np.uint32)
+def test_the_generator_is_threefry(rng):
+    key, counts = rng.integers(0, 2**32, 2, np.uint32), rng.integers(0, 2**32, (2, 50), np.uint32)
     np.testing.assert_array_equal(threefry(*key, *counts), threefry_2x32(jnp.asarray(key), counts))
 
 
@@ -39,9 +37,9 @@ def on_lanes(function, *arguments):
 
 
 @pytest.mark.parametrize("name", ["sin", "cos"])
-def test_sines_are_within_two_units_in_the_last_place(name):
-    wide = RNG.choice([-1, 1], 200_000) * 10 ** RNG.uniform(-20, 30, 200_000)
-    x = np.concatenate([RNG.uniform(-7, 7, 200_000), np.arange(-5000, 5000) * np.pi / 2, wide]).astype(
+def test_sines_are_within_two_units_in_the_last_place(name, rng):
+    wide = rng.choice([-1, 1], 200_000) * 10 ** rng.uniform(-20, 30, 200_000)
+    x = np.concatenate([rng.uniform(-7, 7, 200_000), np.arange(-5000, 5000) * np.pi / 2, wide]).astype(
         np.float32
     )
     truth, ours = getattr(np, name)(x.astype(float)), on_lanes(getattr(jnp, name), x)
@@ -51,17 +49,17 @@ def test_sines_are_within_two_units_in_the_last_place(name):
     np.testing.assert_array_equal(on_lanes(getattr(jnp, name), x[:1024]), ours[:1024])
 
 
-def test_remainders_are_exact():
-    y = (RNG.choice([-1, 1], 300_000) * 10 ** RNG.uniform(-3, 3, 300_000)).astype(np.float32)
-    multiples = y[:100_000] * RNG.integers(-2000, 2000, 100_000).astype(np.float32)
-    x = np.concatenate([multiples, y[100_000:] * 10 ** RNG.uniform(-2, 9, 200_000)]).astype(np.float32)
+def test_remainders_are_exact(rng):
+    y = (rng.choice([-1, 1], 300_000) * 10 ** rng.uniform(-3, 3, 300_000)).astype(np.float32)
+    multiples = y[:100_000] * rng.integers(-2000, 2000, 100_000).astype(np.float32)
+    x = np.concatenate([multiples, y[100_000:] * 10 ** rng.uniform(-2, 9, 200_000)]).astype(np.float32)
     odd = np.float32([0, 1, -1, np.inf, np.nan, 3e38, 1e-33])
     x, y = np.append(x, np.repeat(odd, len(odd))), np.append(y, np.tile(odd, len(odd)))
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(on_lanes(jnp.fmod, x, y), np.fmod(x, y))
 
 
-WEIGHTS = RNG.normal(size=(6, 40)).astype(np.float32)
+WEIGHTS = np.random.default_rng(0).normal(size=(6, 40)).astype(np.float32)
 
 
 def arranging(x):
@@ -116,8 +114,8 @@ def branching(x):
 
 
 @pytest.mark.parametrize("function", [arranging, multiplying, drawing, branching])
-def test_scalarizing_keeps_values_shapes_and_dtypes(function):
-    x = RNG.normal(size=(32, 6)).astype(np.float32)
+def test_scalarizing_keeps_values_shapes_and_dtypes(function, rng):
+    x = rng.normal(size=(32, 6)).astype(np.float32)
     for ours, theirs in zip(on_lanes(function, x), jax.jit(jax.vmap(function))(x), strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         np.testing.assert_allclose(np.asarray(ours, float), np.asarray(theirs, float), rtol=1e-9, atol=2e-5)
