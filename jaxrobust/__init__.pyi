@@ -86,6 +86,7 @@ from .studies.compare import compare as compare
 from .studies.evaluate import evaluate as evaluate
 from .studies.evaluate import rollout as rollout
 from .studies.failure_probability import failure_probability as failure_probability
+from .studies.learn_attack import learn_attack as learn_attack
 from .studies.plume import scale_robustness as scale_robustness
 from .studies.plume import shape_robustness as shape_robustness
 from .studies.probe import probe as probe

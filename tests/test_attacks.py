@@ -91,7 +91,7 @@ def test_regret_on_an_sme_nears_the_brute_force_maximum():
         (Clock(), lambda seen: jnp.sign(seen[:2]), {}, "has none with respect to its observation"),
         (Clock(), lambda seen: jax.lax.stop_gradient(seen[:2]), {"objective": "action"}, "has none"),
         ("Thermostat-v0", lambda seen: (seen[0] < 0.5).astype(int), {}, "has no logits"),
-        (Clock(), jxr.MemoryPolicy(lambda *_: 0, lambda _, m, p, k: (linear(p[0]), m)), {}, "without memory"),
+        (Clock(), jxr.from_numpy(lambda seen: seen[:2]), {}, "has none with respect"),
         (Clock(), linear, {"objective": "regret"}, "an SME"),
         (Clock(), linear, {"norm": "l1"}, "Unknown norm"),
         (Clock(), linear, {"iterations": 0}, "at least 1"),

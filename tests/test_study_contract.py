@@ -39,6 +39,7 @@ STUDIES = {
     "failure_probability": ("Thermostat-v0", {"scenario": ROOMS, "threshold": -0.85, "episodes": 1200}),
     "sensitivity": ("Thermostat-v0", {"scenario": ROOMS, "episodes": 512}),
     "worst_case": ("Thermostat-v0", {"scenario": ROOMS, "episodes": 320}),
+    "learn_attack": ("Thermostat-v0", {"epsilon": 0.1, "steps": 50_000}),
     "audit": ("Thermostat-v0", {"episodes": 4}),
 }
 QUICK = "evaluate", "probe", "worst_case"

@@ -115,6 +115,8 @@ def disturbance(entry: Entry) -> Any:
                 return [disturbance(item) for item in entry.listed("disturbances")]
             case {"chain": links, **others} if not others:
                 return jxr.chain(*map(disturbance, links.listed("disturbances")))
+            case {"learned": given, **others} if not others:
+                return _learned(given)
             case {"sweep": swept, **others} | {"grid": swept, **others} if not others:
                 name, fields = _call(swept, "A disturbance")
                 with swept.blamed():
@@ -124,6 +126,21 @@ def disturbance(entry: Entry) -> Any:
             return kind_named(name)(**fields)
         own = load_object(name, entry.folder)
         return own if not fields and not inspect.isclass(own) else _checked_kind(name, own)(**fields)
+
+
+def _learned(entry: Entry) -> Any:
+    """The attack in a result's folder: `FOLDER`, or `{folder: FOLDER, scale: [0.5, 1]}`."""
+    given = (
+        entry.mapping("learned", ("folder", "scale")) if isinstance(entry.value, dict) else {"folder": entry}
+    )
+    with entry.blamed():
+        if "folder" not in given:
+            raise InputError("A learned attack needs the `folder` of its result.")
+        result = jxr.load(folder := given["folder"].path("folder"))
+        if not isinstance(result, jxr.results.Attack | jxr.results.Audit):
+            raise InputError(f"{folder} must hold the result of learn_attack, or an audit, for one policy.")
+        attack = result.attack if isinstance(result, jxr.results.Audit) else result.disturbance
+        return attack.scaled(given["scale"].data) if "scale" in given else attack
 
 
 def disturbance_kind(name: str, folder: Path = Path()) -> type[Disturbance]:

@@ -6,29 +6,95 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
-from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrobust.core.aliases import Observation
 from jaxrobust.core.errors import InputError, unknown, whole_number
-from jaxrobust.core.spaces import fit_action, is_float, zeros_of
+from jaxrobust.core.spaces import is_float
 from jaxrobust.disturbances.hooks import channel_masks
-from jaxrobust.disturbances.observations import OnObservation
-from jaxrobust.disturbances.protocol import field
+from jaxrobust.disturbances.protocol import Disturbance, field
+from jaxrobust.disturbances.signals import SignalFault
 from jaxrobust.disturbances.step import Step
-from jaxrobust.policies.policy import Policy
+from jaxrobust.disturbances.victims import Victim
 
 _NORMS = ("linf", "l2")
 _MOST_ITERATIONS = 1000
-_MASKED = -1e7  # Logits below this stand for actions that are ruled out.
 _LAG_MEMORY = 0.95  # Below 1, so that an output that stands still is opposed too.
 
 Harm = Callable[[Any], jax.Array]  # Of what the policy is shown. The attack makes it as great as it can.
+# Gives the harm, and whether the true observation is its minimum, where the gradient is zero.
+Objective = Callable[[Observation, Victim, Step], tuple[Harm, bool]]
 
 
-class ObservationAttack(OnObservation):
+class Ball:
+    """The changes to a signal that a budget allows. A move is a point of the unit ball, with all channels."""
+
+    def __init__(self, value: Any, reach: jax.Array, norm: str) -> None:
+        if norm not in _NORMS:
+            raise unknown("norm", norm, _NORMS)
+        (self.signal, self._unravel), self._reach, self._norm = ravel_pytree(value), reach, norm
+        self.free = jnp.broadcast_to(reach > 0, self.signal.shape)
+
+    def moved(self, move: jax.Array) -> Any:
+        return self._unravel((self.signal + self._reach * move).astype(self.signal.dtype))
+
+    def nearest(self, point: jax.Array) -> jax.Array:
+        point *= self.free
+        return (
+            jnp.clip(point, -1, 1) if self._norm == "linf" else point / jnp.maximum(jnp.linalg.norm(point), 1)
+        )
+
+    def farthest(self, direction: jax.Array) -> jax.Array:
+        if self._norm == "linf":
+            return jnp.sign(direction)
+        # Scaled first, as the square of a saturated network's gradient would underflow.
+        direction /= jnp.where(direction.any(), abs(direction).max(), 1)
+        return direction / jnp.maximum(jnp.linalg.norm(direction), 1)
+
+    def climb(self, harm: Harm, start: jax.Array, guesses: jax.Array) -> jax.Array:
+        """The best of Frank and Wolfe's iterates. From zero, the first is FGSM's."""
+
+        def harm_of(move: jax.Array) -> jax.Array:
+            return harm(self.moved(move)).astype(float)
+
+        def iterate(carry: Any, inputs: Any) -> Any:
+            (move, best, most), (count, guess) = carry, inputs
+            value, gradient = jax.value_and_grad(harm_of)(move)
+            best, most = jnp.where(value >= most, move, best), jnp.fmax(value, most)
+            gradient = jnp.nan_to_num(gradient)
+            climbed = move + 2 / (count + 2) * (self.farthest(gradient) - move)
+            # A clipped action has no gradient, but may have one on the far side of the ball, or elsewhere.
+            elsewhere = self.farthest(jnp.where((count % 2 == 0) & move.any(), -move, guess))
+            return (jnp.where(gradient.any(), climbed, elsewhere), best, most), None
+
+        first = start, start, jnp.full((), -jnp.inf)
+        (move, best, most), _ = jax.lax.scan(iterate, first, (jnp.arange(len(guesses)), guesses))
+        return jnp.where(harm_of(move) < most, best, move)
+
+
+class Bounded(SignalFault):
+    """Changes a signal within a budget."""
+
+    epsilon: Any = field(least=0)
+    norm: str = "linf"
+    per_channel = ("epsilon",)
+
+    def reach(self, what: str, value: Any, greatest: Disturbance) -> jax.Array:
+        """Each channel's budget. One that `channels` leaves out, or that is discrete, has none."""
+        self._check_continuous(what, value, greatest)
+        leaves = jax.tree.leaves(value)
+        masks = zip(channel_masks(self, value), leaves, strict=True)
+        free = ravel_pytree([jnp.broadcast_to(mask & is_float(leaf), leaf.shape) for mask, leaf in masks])[0]
+        return free * self._spread(what, leaves).epsilon
+
+    def ball(self, what: str, value: Any, step: Step, scale: Any = 1) -> Ball:
+        return Ball(value, scale * self.reach(what, value, step.greatest), self.norm)
+
+
+class ObservationAttack(Bounded):
     """The most harmful change to each observation that gradient steps find within a budget.
 
     It looks one step ahead, so it is not the worst case: its breaking point is an upper bound.
+    `learn_attack` finds stronger ones.
 
     `epsilon` bounds the change's `norm`, "linf" or "l2". With a value per channel, each channel is measured
     in its own. The `objective` is one of:
@@ -38,148 +104,63 @@ class ObservationAttack(OnObservation):
     - "regret": raise an SME's exact regret in its true state.
     """
 
-    epsilon: Any = field(least=0)
-    norm: str = "linf"
     objective: str = "lag"
     iterations: Any = field(3, static=True)
-    per_channel = ("epsilon",)
 
     def observation(self, observation: Observation, step: Step) -> Any:
-        self._check_settings(step.world.policy)
-        self._check_continuous("observation", observation, step)
-        leaves, (signal, unravel) = jax.tree.leaves(observation), ravel_pytree(observation)
-        masks = zip(channel_masks(self, observation), leaves, strict=True)
-        free = ravel_pytree([jnp.broadcast_to(mask & is_float(leaf), leaf.shape) for mask, leaf in masks])[0]
-        reach = free * self._spread("observation", leaves, step).epsilon
-        harm, flat_at_zero = _OBJECTIVES[self.objective](observation, step)
+        if self.objective not in OBJECTIVES:
+            raise unknown("objective", self.objective, OBJECTIVES)
+        ball, victim = (
+            self.ball("observation", observation, step),
+            Victim.of("ObservationAttack", observation, step),
+        )
+        return self.most_harmful(OBJECTIVES[self.objective], observation, ball, victim, step)
 
-        def shown(move: jax.Array) -> Any:
-            return unravel((signal + reach * move).astype(signal.dtype))
-
-        def harm_of(move: jax.Array) -> jax.Array:
-            return harm(shown(move)).astype(float)
-
-        _check_gradient(harm_of, signal, step.world.policy)
-        guesses = free * step.normal((int(self.iterations) + 1, signal.size))
-        start = self._farthest(guesses[-1]) if flat_at_zero else jnp.zeros(signal.shape)
-        return shown(self._climb(harm_of, start, guesses[:-1]))
-
-    def _climb(self, harm: Harm, start: jax.Array, guesses: jax.Array) -> jax.Array:
-        """The best of Frank and Wolfe's iterates in the unit ball. From zero, the first is FGSM's."""
-
-        def iterate(carry: Any, inputs: Any) -> Any:
-            (move, best, most), (count, guess) = carry, inputs
-            value, gradient = jax.value_and_grad(harm)(move)
-            best, most = jnp.where(value >= most, move, best), jnp.fmax(value, most)
-            gradient = jnp.nan_to_num(gradient)
-            climbed = move + 2 / (count + 2) * (self._farthest(gradient) - move)
-            # A clipped action has no gradient, but may have one on the far side of the ball, or elsewhere.
-            elsewhere = self._farthest(jnp.where((count % 2 == 0) & move.any(), -move, guess))
-            return (jnp.where(gradient.any(), climbed, elsewhere), best, most), None
-
-        first = start, start, jnp.full((), -jnp.inf)
-        (move, best, most), _ = jax.lax.scan(iterate, first, (jnp.arange(len(guesses)), guesses))
-        return jnp.where(harm(move) < most, best, move)
-
-    def _farthest(self, direction: jax.Array) -> jax.Array:
-        """The point of the unit ball that lies farthest in a direction."""
-        if self.norm == "linf":
-            return jnp.sign(direction)
-        # Scaled first, as the square of a saturated network's gradient would underflow.
-        direction /= jnp.where(direction.any(), abs(direction).max(), 1)
-        return direction / jnp.maximum(jnp.linalg.norm(direction), 1)
-
-    def _check_settings(self, policy: Any) -> None:
-        if self.norm not in _NORMS:
-            raise unknown("norm", self.norm, _NORMS)
-        if self.objective not in _OBJECTIVES:
-            raise unknown("objective", self.objective, _OBJECTIVES)
-        whole_number("ObservationAttack's iterations", self.iterations, most=_MOST_ITERATIONS)
-        if not isinstance(policy, Policy):
-            raise InputError(
-                f"ObservationAttack needs a Policy without memory, not a {type(policy).__name__}."
-            )
+    def most_harmful(
+        self, objective: Objective, observation: Observation, ball: Ball, victim: Victim, step: Step
+    ) -> Observation:
+        count = whole_number(f"{type(self).__name__}'s iterations", self.iterations, most=_MOST_ITERATIONS)
+        harm, flat_at_zero = objective(observation, victim, step)
+        guesses = ball.free * step.normal((count + 1, ball.signal.size))
+        start = ball.farthest(guesses[-1]) if flat_at_zero else jnp.zeros(ball.signal.shape)
+        attacked = ball.moved(ball.climb(harm, start, guesses[:-1]))
+        victim.sees(attacked, observation)
+        return attacked
 
 
-def _lag(observation: Observation, step: Step) -> tuple[Harm, bool]:
-    """The harm, and whether the true observation is its minimum, where the gradient is zero."""
-    raw = _output(step)
-
-    def output(shown: Observation) -> jax.Array:
-        values = raw(shown)
-        if _is_continuous(step):
-            return values
-        allowed = values > _MASKED
-        return jnp.where(allowed, values - values.mean(where=allowed), 0)  # Only logits' differences count.
-
-    now = output(observation)
-    change = now - _LAG_MEMORY * step.recall("output", jnp.zeros_like(now))
-    step.remember("output", now)
-    return lambda shown: -output(shown) @ change, False
+def change_of(output: jax.Array, step: Step) -> jax.Array:
+    """Since the step before."""
+    change = output - _LAG_MEMORY * step.recall("output", jnp.zeros_like(output))
+    step.remember("output", output)
+    return change
 
 
-def _changed_action(observation: Observation, step: Step) -> tuple[Harm, bool]:
-    output = _output(step)
-    intended = output(observation)
-    if _is_continuous(step):
-        return lambda shown: jnp.sum(jnp.square(output(shown) - intended)), True
+def _lag(observation: Observation, victim: Victim, step: Step) -> tuple[Harm, bool]:
+    change = change_of(victim.leaning(observation), step)
+    return lambda shown: -victim.leaning(shown) @ change, False
+
+
+def _changed_action(observation: Observation, victim: Victim, step: Step) -> tuple[Harm, bool]:
+    intended = victim.output(observation)
+    if victim.is_continuous:
+        return lambda shown: jnp.sum(jnp.square(victim.output(shown) - intended)), True
     chosen = jnp.arange(intended.size) == intended.argmax()
 
     def rivals_lead(shown: Observation) -> jax.Array:
-        scores = output(shown)
+        scores = victim.output(shown)
         return jnp.where(chosen, -jnp.inf, scores).max() - jnp.where(chosen, scores, 0).sum()
 
     return rivals_lead, False
 
 
-def _regret(observation: Observation, step: Step) -> tuple[Harm, bool]:
+def _regret(observation: Observation, victim: Victim, step: Step) -> tuple[Harm, bool]:
     """The regret rises with this error, but is capped, and would have no gradient past the cap."""
-    world, act = step.world, _actor(step)
+    world = step.world
     adapter = world.adapter.pure("ObservationAttack's objective 'regret'")
-    info = adapter.step(step.key(), world.state, act(observation), world.params).info
+    info = adapter.step(step.key(), world.state, victim.action(observation), world.params).info
     if "optimal_action" not in info:
         raise InputError("ObservationAttack's objective 'regret' needs a known optimal action, as in an SME.")
-    return lambda shown: abs(act(shown) - info["optimal_action"]).mean(), False
+    return lambda shown: abs(victim.action(shown) - info["optimal_action"]).mean(), False
 
 
-_OBJECTIVES = {"lag": _lag, "action": _changed_action, "regret": _regret}
-
-
-def _output(step: Step) -> Callable[[Any], jax.Array]:
-    """What an observation makes the policy do, as a vector: its action, or its logits."""
-    policy = step.world.policy
-    if _is_continuous(step):
-        act = _actor(step)
-        return lambda shown: ravel_pytree(act(shown))[0]
-    if policy.logits is None:
-        raise InputError(
-            f"ObservationAttack needs a gradient, but {_named(policy)} makes a discrete choice and has no "
-            "logits. Give it Policy(apply, params, logits=...), or use ObservationUniformNoise."
-        )
-    return lambda shown: jnp.ravel(policy.logits(policy.params, step.world.whole(shown)))
-
-
-def _is_continuous(step: Step) -> bool:
-    return any(map(is_float, jax.tree.leaves(zeros_of(step.world.adapter.action_space(step.world.params)))))
-
-
-def _actor(step: Step) -> Callable[[Any], Any]:
-    """A policy that samples gets one key throughout, and not the one that it will really act with."""
-    world, key = step.world, step.key()
-    space = world.adapter.action_space(world.params)
-    return lambda shown: fit_action(space, world.policy(world.whole(shown), key))[0]
-
-
-def _check_gradient(harm: Harm, like: jax.Array, policy: Policy) -> None:
-    """An attack that has nothing to follow would read as robustness."""
-    move, weight = jnp.zeros(like.shape), jnp.zeros(())
-    slope = jax.make_jaxpr(lambda move, weight: jax.vjp(harm, move)[1](weight))(move, weight)
-    if not dce_jaxpr(slope.jaxpr, [True])[1][-1]:
-        raise InputError(
-            f"ObservationAttack needs a gradient, but {_named(policy)} has none with respect to its "
-            "observation. Use ObservationUniformNoise."
-        )
-
-
-def _named(policy: Policy) -> str:
-    return f"the policy {policy.name!r}" if policy.name else "the policy"
+OBJECTIVES: dict[str, Objective] = {"lag": _lag, "action": _changed_action, "regret": _regret}

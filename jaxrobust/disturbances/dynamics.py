@@ -50,7 +50,7 @@ class _ByName(Disturbance):
         return with_fields(tree, changes, what)
 
 
-class _OnParameters(_ByName):
+class OnParameters(_ByName):
     @property
     def changed_parameters(self) -> dict[str, Any]:
         return self.values
@@ -59,7 +59,7 @@ class _OnParameters(_ByName):
         return self.changed(params, "parameter", step)
 
 
-class ParameterChange(_OnParameters):
+class ParameterChange(OnParameters):
     """Sets parameters: `ParameterChange(gravity=12.0)`. With `start=` it is a step change."""
 
     continuous = False
@@ -72,7 +72,7 @@ class ParameterChange(_OnParameters):
         check_exact(params, self.values, "parameter")
 
 
-class ParameterScale(_OnParameters):
+class ParameterScale(OnParameters):
     """Multiplies nominal parameters: `ParameterScale(masspole=1.1)`."""
 
     def change(self, name: str, old: jax.Array, value: jax.Array, step: Step) -> jax.Array:
@@ -82,7 +82,7 @@ class ParameterScale(_OnParameters):
         _refuse_zeros(self, params)
 
 
-class _Varying(_OnParameters):
+class _Varying(OnParameters):
     """Adds each value times a course over time. With `relative`, values are shares of nominal."""
 
     relative: bool = field(False, kw_only=True)
@@ -149,7 +149,7 @@ class StateNoise(_OnState):
         return old + value * step.normal(np.shape(old))
 
 
-def _refuse_zeros(part: _OnParameters, params: Params) -> None:
+def _refuse_zeros(part: OnParameters, params: Params) -> None:
     for name in [name for name in part.values if not np.any(get_field(params, name, "parameter"))]:
         fault = (
             f"The parameter {name!r} is 0, so a multiple of it has no effect. Set it with ParameterChange."

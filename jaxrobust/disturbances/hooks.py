@@ -34,7 +34,7 @@ class Hooks(NamedTuple):
             if hook not in part.hooks():
                 continue
             with blaming(f"{type(part).__name__}.{hook}"):
-                _check_channels(greatest, hook, value)
+                check_channels(greatest, hook, value)
                 step = Step(world, part, greatest, name, hook)
                 disturbed = getattr(part, hook)(value, step)
                 before, value = value, _blend(part, hook, enabled & step.active, disturbed, value)
@@ -82,7 +82,7 @@ def _changes(part: Disturbance, disturbed: Tree, value: Tree) -> Array:
     return flag if part.probability is None else flag & (part.probability > 0)
 
 
-def _check_channels(greatest: Disturbance, hook: str, value: Tree) -> None:
+def check_channels(greatest: Disturbance, hook: str, value: Tree) -> None:
     kind = type(greatest).__name__
     if greatest.channels is not None and hook == "parameters":
         raise InputError(f"{kind} chooses parameters by name, and takes no channels.", about=kind)

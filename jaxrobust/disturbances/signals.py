@@ -32,11 +32,11 @@ class SignalFault(Disturbance):
     def on_signal(self, what: str, value: Any, step: Step) -> Any:
         leaves, structure = jax.tree.flatten(value)
         if self.continuous:
-            self._check_continuous(what, value, step)
+            self._check_continuous(what, value, step.greatest)
         signal = (
             jnp.concatenate([jnp.ravel(leaf) for leaf in leaves]) if len(leaves) > 1 else jnp.ravel(leaves[0])
         )
-        disturbed = self._spread(what, leaves, step).disturb(signal, step)
+        disturbed = self._spread(what, leaves).disturb(signal, step)
         pieces = jnp.split(disturbed, np.cumsum([np.size(leaf) for leaf in leaves[:-1]], dtype=int))
         return jax.tree.unflatten(
             structure,
@@ -48,21 +48,21 @@ class SignalFault(Disturbance):
             ],
         )
 
-    def _check_continuous(self, what: str, value: Any, step: Step) -> None:
+    def _check_continuous(self, what: str, value: Any, greatest: Disturbance) -> None:
         """Rounding a small disturbance away would read as perfect robustness."""
         discrete = [not is_float(leaf) for leaf in jax.tree.leaves(value)]
         if (
             any(discrete)
             and self.channels is not None
-            and not isinstance(step.greatest.channels, jax.ShapeDtypeStruct)
+            and not isinstance(greatest.channels, jax.ShapeDtypeStruct)
         ):
-            masks = channel_masks(step.greatest, value)
+            masks = channel_masks(greatest, value)
             discrete = [any(d and np.any(mask) for d, mask in zip(discrete, masks, strict=True))]
         if all(discrete):
             kind = type(self).__name__
             raise InputError(f"{kind} cannot act on a discrete {what}. Use {_INSTEAD[what]}.", about=kind)
 
-    def _spread(self, what: str, leaves: list[Any], step: Step) -> Any:
+    def _spread(self, what: str, leaves: list[Any]) -> Any:
         """A copy whose per-channel fields are single numbers or have the signal's length."""
         count = sum(np.size(leaf) for leaf in leaves)
         spread = jax.tree.map(lambda leaf: leaf, self)
@@ -72,7 +72,7 @@ class SignalFault(Disturbance):
                 continue
             if value.shape == (count,) or (len(leaves) == 1 and value.shape == leaves[0].shape):
                 value = value.ravel()
-            elif isinstance(self.channels, jax.Array) and value.shape == self.channels.shape:
+            elif isinstance(self.channels, jax.Array | np.ndarray) and value.shape == self.channels.shape:
                 value = sum((np.arange(count) == c) * v for c, v in zip(self.channels, value, strict=True))
             else:
                 raise InputError(

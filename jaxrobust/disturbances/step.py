@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxrobust.core.aliases import Array, Env, Memory, Observation, Params, Space, State
 from jaxrobust.core.draws import Draws, Shape
 from jaxrobust.envs.protocol import Adapter
+from jaxrobust.policies.policy import Percept
 
 
 @dataclasses.dataclass
@@ -24,6 +25,9 @@ class World:
     policy: Any
     draws: Draws
     memories: dict[str, Memory]
+    # Until the policy has acted: its memory, and what it would be told without this step's disturbances.
+    policy_memory: Memory = None
+    percept: Percept | None = None
     passing: Array = False  # Whether an impulse or a window has acted on this step.
     acting: Array = False  # Whether anything has.
     has_strength: Array = False  # Whether a condition's part would change something, in or out of its window.

@@ -106,7 +106,7 @@ class Decision(NamedTuple):
 
 def begin(task: Task, row: Row, first: tuple[Observation, State] | None = None) -> Lane:
     """`first` stands in for the environment's reset."""
-    world = _world(task, row, step=0, state=None, memories={})
+    world = _world(task, row)
     params = world.params
     observation, state = first or task.adapter.pure("the compiled loop").reset(
         world.draws.key("reset"), params, row.start
@@ -133,12 +133,12 @@ def begin(task: Task, row: Row, first: tuple[Observation, State] | None = None) 
 
 def reset_params(task: Task, row: Row) -> Params:
     """The parameters with which `begin` resets the environment."""
-    return _world(task, row, step=0, state=None, memories={}).params
+    return _world(task, row).params
 
 
 def perceive(task: Task, lane: Lane) -> tuple[World, Observation]:
     """This step's world, and the observation as the policy gets it."""
-    world = _world(task, lane.row, lane.step, lane.tally.state, lane.memories)
+    world = _world(task, lane.row, lane)
     hooks, frames = _hooks(task, lane.row), task.adapter.frames
     if frames is None or not any("observation" in part.hooks() for part in hooks.chain.parts):
         return world, hooks(world, "observation", lane.observation)
@@ -152,10 +152,8 @@ def act(task: Task, lane: Lane, seen: Observation) -> tuple[Action, Memory, dict
     """The policy's part of a step."""
     space = task.adapter.action_space(task.params)
     with blaming(f"The policy, on an observation {shapes_of(seen)},"), acting_in(space):
-        percept = Percept(seen, lane.last_action, lane.last_reward, lane.step)
-        return task.policy.act(
-            lane.memory, percept, Draws(task.policy_root, lane.row.episode, lane.step).key("policy")
-        )
+        key = Draws(task.policy_root, lane.row.episode, lane.step).key("policy")
+        return task.policy.act(lane.memory, _percept(lane, seen), key)
 
 
 def decide(task: Task, lane: Lane) -> Decision:
@@ -276,10 +274,18 @@ def step_fields(before: Lane, step: Transition) -> dict[str, Array]:
     return fields
 
 
-def _world(task: Task, row: Row, step: Array, state: State, memories: dict[str, Memory]) -> World:
-    """The step's world. Parameters start from nominal each time, so that a factor never compounds."""
+def _percept(lane: Lane, observation: Observation) -> Percept:
+    return Percept(observation, lane.last_action, lane.last_reward, lane.step)
+
+
+def _world(task: Task, row: Row, lane: Lane | None = None) -> World:
+    """A step's world, or the reset's. Parameters start from nominal, so that a factor never compounds."""
     params = with_fields(task.params, row.params, "parameter")
-    world = World(task.adapter, params, state, task.policy, Draws(task.root, row.episode, step), {**memories})
+    draws = Draws(task.root, row.episode, 0 if lane is None else lane.step)
+    world = World(task.adapter, params, None, task.policy, draws, {})
+    if lane is not None:
+        world.state, world.memories = lane.tally.state, {**lane.memories}
+        world.policy_memory, world.percept = lane.memory, _percept(lane, lane.observation)
     world.params = _hooks(task, row)(world, "parameters", params)
     return world
 

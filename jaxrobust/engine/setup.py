@@ -91,6 +91,12 @@ class Setup:
         """Conditions like this one will be no greater. Rounds of other strengths then share its trace."""
         self._ceilings[structure_of(ceiling)] = ceiling
 
+    def until(self, horizon: int) -> "Setup":
+        """With episodes cut short. The environment is not told, and nothing is traced again."""
+        shorter = dataclasses.replace(self, horizon=np.int32(horizon))
+        vars(shorter).update(_ceilings=self._ceilings, _traces=self._traces)
+        return shorter
+
     def jobs(
         self, policy: AnyPolicy, conditions: Sequence[Chain], cases: Cases
     ) -> list[tuple[list[int], Job]]:

@@ -22,6 +22,7 @@ from jaxrobust.envs.simulated import Kernel
 from jaxrobust.envs.simulations import Simulation
 
 Fields = dict[str, np.ndarray]  # Of the state or the parameters, by name.
+_DEAR_MICROSECONDS = 10
 
 
 class Response(NamedTuple):
@@ -82,6 +83,11 @@ class Adapter(abc.ABC):
     @abc.abstractmethod
     def acts(self, params: Params, name: str, call: Call | None = None) -> Acts:
         """When the parameter does. Its parameters are the leaves of `params`, by their dotted names."""
+
+    @property
+    def is_dear(self) -> bool:
+        """Whether a step takes so long that a search should spare them."""
+        return not self.traces or bool(self.simulation and self.simulation.microseconds > _DEAR_MICROSECONDS)
 
     def completed(self, params: Params) -> Params:
         """Parameters that a user has made, with whatever is derived from them."""

@@ -73,7 +73,11 @@ def from_network(
         return apply
 
     if carry is not None:
-        return MemoryPolicy(lambda *_: carry, with_memory(greedy), params, name, sample=with_memory(drawn))
+        recurrent = MemoryPolicy(
+            lambda *_: carry, with_memory(greedy), params, name, sample=with_memory(drawn)
+        )
+        scored = with_memory(lambda output, _: _scores(output))
+        return recurrent.replace(logits=(lambda *step: scored(*step, None)[0]) if logits else None)
     scores = (lambda params, observation: _scores(run(params, observation))) if logits else None
     return Policy(without_memory(greedy), params, scores, name, without_memory(drawn))
 

@@ -87,6 +87,7 @@ class MemoryPolicy(_Variants, struct.PyTreeNode):
     Diagnostics are a dict of numbers; each is summed over the episode into a column of the result.
     `lanes` sets how many episodes a CPU core runs together. With 1 there is no `vmap`, so a large memory
     stays in cache and `lax.switch` runs one branch.
+    `logits(params, memory, percept)` may expose the scores behind a discrete choice.
     """
 
     init: Callable[..., Any] = struct.field(pytree_node=False)
@@ -95,6 +96,7 @@ class MemoryPolicy(_Variants, struct.PyTreeNode):
     name: str | None = struct.field(pytree_node=False, default=None)
     lanes: int | None = struct.field(pytree_node=False, default=None)
     sample: Callable[..., Any] | None = struct.field(pytree_node=False, default=None)
+    logits: Callable[..., jax.Array] | None = struct.field(pytree_node=False, default=None)
 
     def start(self, key: jax.Array) -> Memory:
         return self.init(self.params, key)
@@ -111,6 +113,12 @@ class MemoryPolicy(_Variants, struct.PyTreeNode):
 
 
 AnyPolicy = Policy | MemoryPolicy
+
+
+class Learner(MemoryPolicy):
+    """Stands in for a caller who chooses the actions. Attacks follow the gradient of `attacked`, if any."""
+
+    attacked: AnyPolicy | None = None
 
 
 def best_choice(scores: jax.Array) -> jax.Array:

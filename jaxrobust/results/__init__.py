@@ -1,6 +1,7 @@
 """Results: statistics, tables, files and plots. Nothing here simulates."""
 
 from jaxrobust.results.aggregates import Aggregate as Aggregate
+from jaxrobust.results.attacks import Attack as Attack
 from jaxrobust.results.breaking import Audit as Audit
 from jaxrobust.results.breaking import BreakingPoint as BreakingPoint
 from jaxrobust.results.comparison import Comparison as Comparison

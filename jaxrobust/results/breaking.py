@@ -6,9 +6,14 @@ from typing import Any
 
 import pandas as pd
 
+from jaxrobust.core.errors import InputError
 from jaxrobust.core.outcomes import NO_EFFECT, SATURATES
+from jaxrobust.disturbances.learned import Learned
+from jaxrobust.results.attacks import unpacked
 from jaxrobust.results.display import amount
 from jaxrobust.results.result import BaseResult
+from jaxrobust.results.weaknesses import from_audit
+from jaxrobust.scenarios import Scenario
 
 
 class BreakingPoint(BaseResult, kind="breaking_point"):
@@ -60,6 +65,24 @@ class Audit(BaseResult, kind="audit"):
     def scales(self) -> pd.DataFrame:
         """Each channel's range and spread in undisturbed episodes, and the `scale` that 100% stands for."""
         return self.tables["scales"]
+
+    @property
+    def attack(self) -> Learned:
+        """The attack that it learned, at the budget that breaks the policy, if one does."""
+        if "attack" not in self.tables or self.tables["attack"].empty:
+            raise InputError("This audit learned no attack. learn_attack does.")
+        attack, scales = (
+            unpacked(self.tables["attack"]),
+            self.scales.query("signal == 'observation'")["scale"],
+        )
+        points = self.summary.query("disturbance == 'LearnedAttack' and breaking_point > 0")["breaking_point"]
+        return attack.replace(epsilon=points.item() * scales.to_numpy()) if len(points) else attack
+
+    def scenario(self, faults: int = 6, reach: float = 3) -> Scenario:
+        """To train under: the weakest `faults` but attacks, each up to `reach` times its breaking point."""
+        if "faults" not in self.tables:
+            raise InputError("This audit was saved without its faults' definitions. Run it again.")
+        return from_audit(self.summary, self.tables["faults"], faults, reach)
 
     def brief(self) -> pd.DataFrame:
         summary = self.summary

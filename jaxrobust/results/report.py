@@ -24,6 +24,7 @@ MOST_ROWS = 500  # Of a table. The saved result has them all.
 WORST = 10
 _DPI = 144
 _LONG_TABLES = ("episodes", "trajectories")
+_ENCODED_TABLES = ("attack", "faults")  # Only the result itself reads them.
 _LONGEST_SETTING = 2000
 
 
@@ -84,7 +85,9 @@ def pictures_of(result: BaseResult) -> dict[str, bytes]:
 def tables_of(result: BaseResult) -> Tables:
     """Its stored tables, and those that it derives."""
     derived = {name: getattr(result, name) for name in result.derived}
-    return Tables(result.tables.data | derived)
+    return Tables(
+        {name: x for name, x in result.tables.data.items() if name not in _ENCODED_TABLES} | derived
+    )
 
 
 def worst_episodes(result: BaseResult) -> pd.DataFrame:

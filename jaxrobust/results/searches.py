@@ -9,6 +9,8 @@ import pandas as pd
 from jaxrobust.core.fields import show
 from jaxrobust.core.outcomes import NO_EFFECT
 from jaxrobust.results.result import BaseResult, Result
+from jaxrobust.results.weaknesses import from_worst_case
+from jaxrobust.scenarios import Scenario
 
 
 class WorstCase(Result, kind="worst_case"):
@@ -25,6 +27,10 @@ class WorstCase(Result, kind="worst_case"):
     def candidates(self) -> pd.DataFrame:
         """All that were tried, with their `search_round` and `search_mean`."""
         return self.tables["candidates"]
+
+    def scenario(self) -> Scenario:
+        """To train under: the searched one, with each range running from its median to the worst case."""
+        return from_worst_case(self.settings["scenario"], self.values)
 
     def brief(self) -> pd.DataFrame:
         figures = super().brief().iloc[0]

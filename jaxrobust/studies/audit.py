@@ -21,10 +21,12 @@ from jaxrobust.disturbances.protocol import Chain, Disturbance
 from jaxrobust.engine.cases import Cases
 from jaxrobust.engine.job import Job
 from jaxrobust.results.breaking import Audit
+from jaxrobust.results.weaknesses import fault_table
+from jaxrobust.studies.machinery.audited_attack import AuditedAttack
 from jaxrobust.studies.machinery.blame import blamed_channel
 from jaxrobust.studies.machinery.contract import Common, Study, judged, study
 from jaxrobust.studies.machinery.criterion import REFERENCES, Criterion
-from jaxrobust.studies.machinery.faults import ATTACK, RULE, STEP_RANKS_AS, Catalogue, Fault
+from jaxrobust.studies.machinery.faults import ATTACK, LEARNED, RULE, STEP_RANKS_AS, Catalogue, Fault
 from jaxrobust.studies.machinery.groups import Variant
 from jaxrobust.studies.machinery.lines import FIGURES, Line
 from jaxrobust.studies.machinery.objective import Objective
@@ -59,7 +61,7 @@ _COLUMNS = (
     "channel_name",
 )
 _NOTES = {
-    ATTACK: "An attack gives an upper bound, not the worst case: even a constant bias may break it sooner.",
+    ATTACK: "An attack gives an upper bound, not the worst case: learn_attack may find a stronger one.",
     RULE: "A rule of the task only decides when episodes end, and is not ranked.",
 }
 
@@ -118,10 +120,12 @@ def _find(
     catalogue = Catalogue(trials.setup, steps, lambda part: not _refusal(trials, part))
     skipped = dict(catalogue.fixed)
     survey = Survey(trials, cases.count, criterion)
-    for family in _fitting(trials, _selected(list(catalogue), **chosen), skipped):
+    faults = _selected(list(catalogue), **chosen)
+    for family in _fitting(trials, [fault for fault in faults if fault.name != LEARNED], skipped):
         survey.add(family)
-    found = survey.run(catalogue.length)
-    skipped |= survey.failures
+    learner = AuditedAttack(trials, objective, survey, catalogue, steps)
+    found = survey.run(catalogue.length, learner if any(fault.name == LEARNED for fault in faults) else list)
+    skipped |= learner.refusal | survey.failures
     if not found:
         raise InputError(
             f"Nothing is left to audit. {' '.join(f'{name}: {why}' for name, why in skipped.items()):.600}"
@@ -138,6 +142,10 @@ def _find(
         "examples": pd.DataFrame([row for row, _ in examples], columns=_EXAMPLE),
         "skipped": pd.DataFrame(skipped.items(), columns=["disturbance", "reason"]),
         "scales": catalogue.scales(),
+        "faults": fault_table([_ends(fault) for fault, _ in found if not fault.note]),
+        "attack": pd.DataFrame({"name": [""], "array": [b""]})[:0]
+        if learner.table is None
+        else learner.table,
     }
     ranking = f"Weakest first, a step of delay ranking as {STEP_RANKS_AS:.0%}; spread is standard deviation."
     notes = [words for note, words in _NOTES.items() if any(fault.note == note for fault, _ in found)]
@@ -216,6 +224,16 @@ def _refusal(trials: Trials, *parts: Disturbance) -> str | None:
         if jax.tree.all(jax.tree.map(np.array_equal, *ends)):
             return "The space has no bounds to draw within."
     return None
+
+
+def _ends(fault: Fault) -> tuple[str, str, Disturbance, Disturbance]:
+    """The fault at next to no strength, and at the greatest that was tried. Between them it is linear."""
+    return (
+        fault.label,
+        fault.name,
+        fault.make(0 if fault.step_size else 1e-12),
+        fault.make(fault.strengths[-1]),
+    )
 
 
 def _row(fault: Fault, line: Line, channel: int | None, channel_name: str) -> dict[str, Any]:

@@ -17,21 +17,23 @@ from jaxrobust.engine.binding import Binding
 from jaxrobust.engine.cases import Cases
 from jaxrobust.engine.episode import Row, Task
 from jaxrobust.engine.setup import Setup
-from jaxrobust.policies.policy import MemoryPolicy, Percept
+from jaxrobust.policies.adapt import as_policy
+from jaxrobust.policies.policy import Learner, Percept
 
 
 class Lessons:
     """The `task` that a learner's episodes share, and a row for each."""
 
     def __init__(
-        self, setup: Setup, disturbance: Any, scenario: Any, mapping: Mapping[str, str] | None
+        self, setup: Setup, disturbance: Any, scenario: Any, mapping: Mapping[str, str] | None, policy: Any
     ) -> None:
         if len(conditions := as_conditions(disturbance)) > 1:
             raise InputError("wrap takes one disturbance or chain. To vary its strength, use a scenario.")
         self._chain = conditions[0]
         self._binding = None if scenario is None else Binding(scenario, setup.adapter, setup.params, mapping)
         # Tracing an evaluation refuses all that `evaluate` would, such as a parameter that is never read.
-        learner = MemoryPolicy(_forget, _obey, zeros_of(setup.adapter.action_space(setup.params)))
+        action = zeros_of(setup.adapter.action_space(setup.params))
+        learner = Learner(_forget, _obey, action, attacked=None if policy is None else as_policy(policy))
         setup.jobs(learner, conditions, self._cases(jax.random.key(0), 1024))
         greatest = Chain((self._binding.bounds.parts if self._binding else ()) + self._chain.parts)
         self.task = dataclasses.replace(setup.task(learner, greatest), measures={})

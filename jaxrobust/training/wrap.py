@@ -21,11 +21,13 @@ def wrap(
     scenario: Any = None,
     mapping: Mapping[str, str] | None = None,
     params: Params = None,
+    policy: Any = None,
 ) -> Any:
     """`env` under a disturbance, and under a scenario that is drawn anew at every reset.
 
     A Gymnasium environment gives a `gymnasium.Wrapper` around it, and any other a gymnax environment.
     The agent gets the disturbed observation and reward. `info` has `true_observation` and `true_reward`.
+    Attacks follow the gradient of `policy`. A learned attack can do without, as it keeps its first victim.
     """
     if not isinstance(env, gymnasium.Env):
         if is_vector(env):
@@ -34,6 +36,6 @@ def wrap(
             )
         adapter = resolve(env)[0]
         if not isinstance(adapter, GymnasiumAdapter):
-            return Disturbed(adapter, disturbance, scenario, mapping, params)
+            return Disturbed(adapter, disturbance, scenario, mapping, params, policy)
         env = adapter.trial.recipe.source.make()
-    return DisturbedEnv(env, disturbance, scenario, mapping, params)
+    return DisturbedEnv(env, disturbance, scenario, mapping, params, policy)

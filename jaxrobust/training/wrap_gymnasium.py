@@ -42,16 +42,17 @@ class DisturbedEnv(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         scenario: Any = None,
         mapping: Mapping[str, str] | None = None,
         params: Params = None,
+        policy: Any = None,
     ) -> None:
         given = {"disturbance": disturbance, "scenario": scenario, "mapping": mapping, "params": params}
-        gymnasium.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **given)
+        gymnasium.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, policy=policy, **given)
         gymnasium.Wrapper.__init__(self, env)
         if isinstance(params, Mapping) and HORIZON in params:
             raise InputError(f"A Gymnasium environment keeps its own {HORIZON}. Wrap it in a TimeLimit.")
         adapter = GymnasiumAdapter(try_instance(env))
         horizon = None if adapter.trial.horizon else MOST_STEPS
         setup = dataclasses.replace(Setup.of(adapter, params, jax.random.key(0), horizon), follows=False)
-        lessons, recipe = Lessons(setup, disturbance, scenario, mapping), adapter.trial.recipe
+        lessons, recipe = Lessons(setup, disturbance, scenario, mapping, policy), adapter.trial.recipe
         self._episode, self._fixed = _Episode(lessons), adapter.changes(setup.params)
         for name in adapter.cached:
             fault = (

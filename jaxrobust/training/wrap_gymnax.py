@@ -29,6 +29,7 @@ class DisturbedState(environment.EnvState):
     drawn_params: dict[str, Array]
     disturbance: Chain  # With this episode's drawn strengths.
     memories: dict[str, Memory]
+    last: tuple[Action, Array]  # The action and the reward.
 
 
 class Disturbed(environment.Environment[DisturbedState, Params]):
@@ -36,10 +37,12 @@ class Disturbed(environment.Environment[DisturbedState, Params]):
 
     sets_starts = False  # A scenario can set them.
 
-    def __init__(self, env: Env, disturbance: Any, scenario: Any, mapping: Any, params: Params) -> None:
+    def __init__(
+        self, env: Env, disturbance: Any, scenario: Any, mapping: Any, params: Params, policy: Any
+    ) -> None:
         setup = Setup.of(env, params, jax.random.key(0), inside="wrap")
         self.env, self._params = setup.adapter.env, setup.params
-        self._lessons = Lessons(setup, disturbance, scenario, mapping)
+        self._lessons = Lessons(setup, disturbance, scenario, mapping, policy)
         self._task = self._lessons.task
 
     def reset_env(self, key: jax.Array, params: Params) -> tuple[Observation, DisturbedState]:
@@ -59,6 +62,7 @@ class Disturbed(environment.Environment[DisturbedState, Params]):
             task, row_of(state.disturbance, state.drawn_params, {}), (state.observation, state.inner)
         )
         lane = lane._replace(step=state.time, memories=state.memories)
+        lane = lane._replace(last_action=state.last[0], last_reward=state.last[1])
         decision = episode.decide(task, lane)
         response = episode.respond(task, lane, decision, key)
         lane, _ = episode.record(task, lane, decision, response)
@@ -95,4 +99,5 @@ def _state(task: Task, lane: Lane, truncated: Array) -> DisturbedState:
     """The next step works out what was seen again, and only then keeps what that leaves in memory."""
     row, seen = lane.row, episode.perceive(task, lane)[1]
     shown = lane.tally.state, lane.observation, seen, truncated
-    return DisturbedState(lane.step, *shown, task.root, row.params, row.disturbance, lane.memories)
+    kept = row.params, row.disturbance, lane.memories, (lane.last_action, lane.last_reward)
+    return DisturbedState(lane.step, *shown, task.root, *kept)

@@ -18,7 +18,7 @@ from jaxrobust.studies.machinery.plan import Plan
 from jaxrobust.studies.machinery.trials import Trials
 
 IDLE = "The scenario has no effect: episodes take the same steps whatever it draws."
-_FIRST_NUMBER = 2**31  # Lower episode numbers are `evaluate`'s, and stay fresh for checking what was found.
+FIRST_NUMBER = 2**31  # Lower episode numbers are `evaluate`'s, and stay fresh for checking what was found.
 
 
 class Cube:
@@ -29,7 +29,7 @@ class Cube:
 
     def __init__(self, setup: Setup, scenario: Any, mapping: Mapping[str, str] | None) -> None:
         self._binding = Binding(scenario, setup.adapter, setup.params, mapping)
-        self._setup, self._mapping, self._next_number = setup, dict(mapping or {}), _FIRST_NUMBER
+        self._setup, self._mapping, self._next_number = setup, dict(mapping or {}), FIRST_NUMBER
         self.scenario, self.names = self._binding.scenario, list(self._binding.scenario.dimensions)
         if not self.names:
             raise InputError(

@@ -13,6 +13,7 @@ import pandas as pd
 from jaxrobust import disturbances as kinds
 from jaxrobust.core.fields import Overlapping, named_fields, with_fields
 from jaxrobust.core.spaces import is_float
+from jaxrobust.disturbances.learned import Learned
 from jaxrobust.disturbances.protocol import Disturbance, kind_named
 from jaxrobust.engine.setup import Setup
 from jaxrobust.envs.protocol import Acts
@@ -27,6 +28,7 @@ _STEPS = np.array([0.0, 1, 2, 3, 4, 6, 8, 12, 16])
 _SIGNS = {"up": 1, "down": -1}
 _SCALINGS = {"up": (1, _INCREASES, "above nominal"), "down": (-1, _DECREASES, "below nominal")}
 ATTACK, RULE = "upper bound", "rule of the task"  # Notes on what a breaking point means.
+LEARNED = "LearnedAttack"
 _OWN_UNITS = {"Drift": "a step", "Gain": "×", "Saturation": "from the middle"}
 _SI_UNITS = {"mass": "kg", "gravity": "m/s²", "density": "kg/m³", "viscosity": "Pa s"}  # MuJoCo's usual ones.
 _NO_LIMIT = 1e30
@@ -165,6 +167,21 @@ class Catalogue:
             make = functools.partial(attack, way)
             fault = Fault("ObservationAttack", f"attack on {way}", make, _MULTIPLES, signal.unit, way)
             yield dataclasses.replace(fault, note=ATTACK, own=lambda s: s * signal.scale)
+        yield Fault(LEARNED, LEARNED, make, _MULTIPLES, signal.unit)  # It only holds the place of `learned`.
+
+    def learned(self, attack: Learned) -> Fault:
+        """An attack that was learned at one strength, tried at others."""
+        signal = self._signals["observation"]
+
+        def make(s: float) -> Disturbance:
+            return attack.replace(epsilon=s * signal.scale)
+
+        return Fault(
+            LEARNED, LEARNED, make, _MULTIPLES, signal.unit, note=ATTACK, own=lambda s: s * signal.scale
+        )
+
+    def scale(self, signal: str) -> np.ndarray:
+        return self._signals[signal].scale
 
     def _delays_and_rewards(self) -> Iterator[Fault]:
         def noise(s: float) -> Disturbance:

@@ -15,8 +15,7 @@ class Signal:
     """Each channel's course over the recorded steps."""
 
     def __init__(self, steps: Mapping[str, np.ndarray], name: str, frames: Frames | None = None) -> None:
-        parts = list(_parts(steps, name, frames).values())
-        values = np.ma.masked_invalid(np.concatenate(parts, 1, dtype=float))
+        values = np.ma.masked_invalid(signal_values(steps, name, frames))
         self.least, self.most = values.min(0).filled(0), values.max(0).filled(0)
         deviation, size = values.std(0).filled(0), abs(values).mean(0).filled(0)
         self.spread = np.where(deviation > 1e-6 * size, deviation, 0)
@@ -25,6 +24,11 @@ class Signal:
         self.unit = f"of the {name}'s spread"
         if not self.spread.any():
             self.unit = f"of the constant {name}" if size.any() else f"of 1, the {name} being 0"
+
+
+def signal_values(steps: Mapping[str, np.ndarray], name: str, frames: Frames | None = None) -> np.ndarray:
+    """[steps, channels]"""
+    return np.concatenate(list(_parts(steps, name, frames).values()), 1, dtype=float)
 
 
 def channel_names(adapter: Adapter, steps: Mapping[str, np.ndarray], signal: str) -> list[str]:

@@ -19,7 +19,6 @@ from jaxrobust.studies.machinery.lines import Line
 from jaxrobust.studies.machinery.trials import Trials
 
 _BATCH, _BATCH_IF_DEAR, _LEAST_EPISODES, _FOR_THE_WEAKEST = 4, 2, 24, 64
-_DEAR_MICROSECONDS = 10  # A step. Every step on the host counts as dear.
 # The steps for a first pass over all faults, in which each takes about so many times its episodes.
 _STEPS, _TIMES = 2_000_000, 3
 _CHEAP = 12  # Times the episodes. If that is affordable for every fault, all are found precisely.
@@ -46,16 +45,12 @@ class Survey:
 
     def __init__(self, trials: Trials, episodes: int, criterion: Criterion) -> None:
         self._trials, self._episodes, self._criterion = trials, episodes, criterion
-        adapter = trials.setup.adapter
-        is_dear = not adapter.traces or (
-            adapter.simulation and adapter.simulation.microseconds > _DEAR_MICROSECONDS
-        )
-        self.prober = Prober(trials, episodes, _BATCH_IF_DEAR if is_dear else _BATCH)
+        self.prober = Prober(trials, episodes, _BATCH_IF_DEAR if trials.setup.adapter.is_dear else _BATCH)
         self.failures: dict[str, str] = {}
         self.notes: list[str] = []
         self._found: Found = []
 
-    def add(self, family: list[Fault]) -> None:
+    def add(self, family: list[Fault]) -> list[Line]:
         """Its program compiles on another core meanwhile."""
         lines = [
             Line(
@@ -70,15 +65,18 @@ class Survey:
         self._found += zip(family, lines, strict=True)
         self._trials.setup.expect(greatest := greatest_of_family(family))
         self._trials.compile_ahead(Cases.of(self.prober.unit), [greatest])
+        return lines
 
-    def run(self, length: float) -> Found:
-        """`length` is that of a usual episode."""
+    def run(self, length: float, latecomers: Callable[[], list[Fault]]) -> Found:
+        """`length` is that of a usual episode. The `latecomers` are a family that needs the first pass."""
         self._trials.await_compilers()
         self._length = length
         affordable = _STEPS / (length * max(len(self._found), 1))
         is_cheap = affordable >= _CHEAP * self._episodes
         rough = max(int(affordable / _TIMES) // _BATCH * _BATCH, _LEAST_EPISODES)
-        self._search(self._lines, min(rough, _FOR_THE_WEAKEST), _ROUGH, directly, _GAP)
+        self._search(self._lines, rough := min(rough, _FOR_THE_WEAKEST), _ROUGH, directly, _GAP)
+        if family := latecomers():
+            self._search(self.add(family), rough, _ROUGH, directly, _GAP)
         precise = precisely, _GAP, _TOLERANCE, _SHARE_OF_INTERVAL
         if is_cheap:
             self._search(self._lines, self._episodes, _UNLIMITED, *precise)

@@ -15,8 +15,10 @@ from jaxrobust.core.progress import episode_bar
 from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.engine.cases import Cases
 from jaxrobust.engine.identity import digest
+from jaxrobust.engine.job import Recording
 from jaxrobust.engine.parts import read_part, write_part
 from jaxrobust.engine.runner import thread_count
+from jaxrobust.engine.setup import Setup
 from jaxrobust.studies.machinery.contract import Given
 from jaxrobust.studies.machinery.groups import Group, Variant
 from jaxrobust.studies.machinery.journal import ROUNDS, Journal
@@ -60,9 +62,11 @@ class Trials:
         """Beside the progress bar."""
         self._bar.set_postfix_str(words, refresh=False)
 
-    def plan(self, cases: Cases, conditions: Sequence[Chain] = (Chain(),)) -> Plan:
-        """Traced and checked, but neither compiled nor run."""
-        return Plan([Variant(self.setup, cases)], self.policy, list(conditions), baseline=False)
+    def plan(
+        self, cases: Cases, conditions: Sequence[Chain] = (Chain(),), setup: Setup | None = None
+    ) -> Plan:
+        """Traced and checked, but neither compiled nor run. A `setup` stands in for the study's."""
+        return Plan([Variant(setup or self.setup, cases)], self.policy, list(conditions), baseline=False)
 
     def compile_ahead(self, cases: Cases, conditions: Sequence[Chain]) -> None:
         """Compile for such a round on another core, while this one goes on tracing."""
@@ -73,8 +77,10 @@ class Trials:
         """An error comes again when the round runs."""
         wait(self._compiling)
 
-    def run(self, cases: Cases, conditions: Sequence[Chain] = (Chain(),)) -> Outcomes:
-        self.last = plan = self.plan(cases, conditions)
+    def run(
+        self, cases: Cases, conditions: Sequence[Chain] = (Chain(),), setup: Setup | None = None
+    ) -> Outcomes:
+        self.last = plan = self.plan(cases, conditions, setup)
         [outcomes] = (
             plan.outcomes(progress=False) if self._journal is None else [self._kept(plan, self._journal)]
         )
@@ -82,6 +88,13 @@ class Trials:
         self.steps += int(outcomes["length"].sum(dtype=int))
         self._bar.update(plan.size)
         return outcomes
+
+    def record(self, cases: Cases, conditions: Sequence[Chain], setup: Setup | None = None) -> Recording:
+        """Every step of a round. It is not stored, and so runs again when a study resumes."""
+        [group] = self.plan(cases, conditions, setup).groups
+        recording = group.record(slice(0, len(conditions)), slice(0, cases.count))
+        self.steps += len(recording.steps["step"])
+        return recording
 
     def settings(self, objective: Objective, verdict: str) -> dict[str, Any]:
         """What a result records. `verdict` is printed above its table."""

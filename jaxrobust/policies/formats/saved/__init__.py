@@ -39,36 +39,44 @@ def save_policy(
     adapter, params = resolve(env, params)
     if not is_concrete(policy.params):
         raise InputError("A policy cannot be saved under jit or vmap. Return it, and save it outside.")
+    description, arrays = as_data(policy, adapter, params)
+    environment = describe(adapter, params)
+    description |= {"env_name": adapter.name, "env": environment and environment._asdict()}
+    files.write(path, description, arrays, overwrite)
+    return path
+
+
+def as_data(policy: AnyPolicy, adapter: Adapter, params: Params) -> tuple[dict[str, Any], files.Arrays]:
+    """A description in JSON's types, and the arrays that it names."""
     percept = _first_percept(adapter, params)
     with Call().tracing(), acting_in(actions := adapter.action_space(params)):
         graphs, arrays = _record(policy, percept, actions)
-    environment = describe(adapter, params)
     description = {
         "name": policy.name,
-        "env_name": adapter.name,
-        "env": environment and environment._asdict(),
         "lanes": getattr(policy, "lanes", None),
         "keeps_key": getattr(policy, "keeps_key", False),
         "x64": jax.config.values["jax_enable_x64"],
         "graphs": graphs,
     }
-    files.write(path, description, arrays, overwrite)
-    return path
+    return description, arrays
+
+
+def from_data(description: Mapping[str, Any], arrays: Callable[[], files.Arrays], unnamed: str) -> AnyPolicy:
+    """The arrays are read only once the description is known to be sound."""
+    if description.get("x64") and not jax.config.values["jax_enable_x64"]:
+        raise InputError("It was saved in JAX's 64-bit mode, so it needs JAX_ENABLE_X64=1.")
+    for each in description["graphs"].values():
+        graph.check(each)
+    name = unnamed if description["name"] is None else str(description["name"])
+    return _rebuilt(description, jax.tree.map(jnp.asarray, arrays()), name)
 
 
 def _read(path: Path, request: Request) -> AnyPolicy:
     folder = files.folder_of(path)
     with reading(folder, _KIND):
         manifest = files.read_manifest(folder)
-        if manifest.get("x64") and not jax.config.values["jax_enable_x64"]:
-            raise InputError("It was saved in JAX's 64-bit mode, so it needs JAX_ENABLE_X64=1.")
-        graphs = manifest["graphs"]
-        for each in graphs.values():
-            graph.check(each)
-        arrays = jax.tree.map(jnp.asarray, files.read_arrays(folder, manifest))
-        name = folder.absolute().name if manifest["name"] is None else str(manifest["name"])
-        policy = _rebuilt(manifest, arrays, name)
-        if request.deterministic and "key" in graphs["apply"]["inputs"]:
+        policy = from_data(manifest, lambda: files.read_arrays(folder, manifest), folder.absolute().name)
+        if request.deterministic and "key" in manifest["graphs"]["apply"]["inputs"]:
             raise InputError("It was saved with sampled actions only, so it cannot be deterministic.")
     if request.adapter:
         _check_fit(policy, request.adapter, request.params)
@@ -164,7 +172,12 @@ def _with_memory(record: Callable[..., Any], modes: Mapping[str, Any], percept: 
         )
         return _checked(space, action), jax.tree.leaves(memory), diagnostics
 
+    def scores(policy: Any, memory: Any, key: jax.Array, **percept: Any) -> Any:
+        return policy.logits(policy.params, jax.tree.unflatten(structure, memory), Percept(**percept))
+
     steps = {name: record(act, mode, memory=layouts, **percept._asdict()) for name, mode in modes.items()}
+    if policy.logits:
+        steps["logits"] = record(scores, policy, memory=layouts, **percept._asdict())
     return {"init": record(start, policy), **steps}
 
 
@@ -187,15 +200,17 @@ def _rebuilt(manifest: Mapping[str, Any], arrays: files.Arrays, name: str) -> An
             "key": key,
         }
 
-    def remembering(memory: Any, percept: Percept, key: jax.Array) -> dict[str, Any]:
+    def remembering(memory: Any, percept: Percept, key: Any = None) -> dict[str, Any]:
         return {"memory": memory, "key": key, **percept._asdict()}
 
     if "init" not in graphs:
         apply, logits, sample = (function(role, seeing) for role in ("apply", "logits", "sample"))
         return Policy(apply, arrays, logits, name, sample, bool(manifest.get("keeps_key")))
-    apply, sample = (function(role, remembering) for role in ("apply", "sample"))
+    apply, logits, sample = (function(role, remembering) for role in ("apply", "logits", "sample"))
     lanes = lanes and whole_number("lanes", lanes)
-    return MemoryPolicy(function("init", lambda key: {"key": key}), apply, arrays, name, lanes, sample)
+    return MemoryPolicy(
+        function("init", lambda key: {"key": key}), apply, arrays, name, lanes, sample, logits
+    )
 
 
 FORMAT = Format(
