@@ -62,7 +62,6 @@ from .disturbances import sweep as sweep
 from .engine.cluster import join_slurm as join_slurm
 from .envs.host.parameters import declare_parameter as declare_parameter
 from .envs.registry import make as make
-from .policies.formats.saved import save_policy as save_policy
 from .policies.host import from_numpy as from_numpy
 from .policies.loading import load_policy as load_policy
 from .policies.loading import saved_environment as saved_environment
@@ -71,6 +70,7 @@ from .policies.policy import MemoryPolicy as MemoryPolicy
 from .policies.policy import Percept as Percept
 from .policies.policy import Policy as Policy
 from .policies.predict import from_predict as from_predict
+from .policies.saving import save_policy as save_policy
 from .results import Result as Result
 from .results import load as load
 from .results.report import write_report as write_report

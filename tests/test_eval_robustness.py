@@ -369,11 +369,8 @@ def test_bad_input_is_one_line_and_writes_nothing(run, tmp_path, line, message):
 
 
 def test_another_format_is_refused_with_the_way_in(run, tmp_path):
-    (tmp_path / "lac/torch_save").mkdir(parents=True)
-    (tmp_path / "actor.onnx").touch()
-    assert "Stable Learning Control's own format" in run(f"{tmp_path / 'lac'} ActionNoise", status=2)
-    for name in "lac", "actor.onnx":
-        assert "save_policy" in run(f"{tmp_path / name} ActionNoise", status=2)
+    (tmp_path / "actor.h5").touch()
+    assert "save_policy" in run(f"{tmp_path / 'actor.h5'} ActionNoise", status=2)
 
 
 def test_list_and_a_disturbers_help(run):

@@ -99,9 +99,10 @@ def test_a_worker_that_fails_gives_a_clear_error_and_loses_no_finished_work(
 
 
 SCRIPT = """
-import multiprocessing, os, pathlib, sys, time
+import multiprocessing, os, pathlib, signal, sys, time
 import gymnasium, jaxrobust as jxr
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job's children ignore it.
 multiprocessing.set_start_method("spawn")  # With no guard for __main__, as in a notebook.
 
 

@@ -68,7 +68,7 @@ def test_it_scales_to_other_budgets(toppling):
     np.testing.assert_allclose(greatest, [0, 0.05, 0.2], atol=1e-6)
     with pytest.raises(jxr.InputError, match="scale must be at least 0"):
         toppling.disturbance.scaled(-1)
-    with pytest.raises(jxr.InputError, match="learned on observations of 4 channels, not 3"):
+    with pytest.raises(jxr.InputError, match="learned for 2 channels, not 1"):
         jxr.evaluate("Pendulum-v1", lambda seen: seen[:1], toppling.disturbance)
 
 
@@ -277,5 +277,6 @@ def test_hopper_falls_as_soon_as_under_the_prototype_and_a_force_fells_it_too(sh
     limit = expected["attack"]["prototype"] + 0.01 * expected["returns"][0]["mean"]
     assert attack.summary["mean_return"].item() <= limit and attack.settings["steps_run"] < 3e6
     pushed = jxr.learn_attack("Hopper-v5", policy, epsilon={"torso_force": [5, 0, 5]}, steps=300_000)
-    assert pushed.summary["mean_return_high"].item() < pushed.cheap["mean"].min()
+    steady = jxr.grid(jxr.ParameterChange, torso_force=[[5, 0, 5], [-5, 0, -5]])
+    assert pushed.summary["mean_return"].item() <= mean_return("Hopper-v5", policy, steady).min()
     assert pushed.channels["name"].tolist() == ["torso_force[0]", "torso_force[2]"]

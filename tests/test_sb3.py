@@ -17,8 +17,8 @@ from gymnasium.spaces import Box, Discrete
 
 from jaxrobust import load_policy, make
 from jaxrobust.core.errors import InputError
+from jaxrobust.policies.formats.pickles import to_array, unpickle
 from jaxrobust.policies.formats.sb3 import archive
-from jaxrobust.policies.formats.sb3.pickles import to_array, unpickle
 
 AGENTS = [
     "a2c-Pendulum-v1",
@@ -195,8 +195,8 @@ def test_agents_without_statistics_act_on_raw_observations(files, lay_out):
         ({"m.zip": UNTRAINED, "vecnormalize.pkl": pickle.dumps({})}, "holds a dict"),
         ({"m.zip": UNTRAINED, "vecnormalize.pkl": statistics(0, size=4)}, r"have shape \(4,\)"),
         ({"m.zip": UNTRAINED, "vecnormalize.pkl": statistics(np.nan)}, "not finite"),
-        ({"m.zip": RAW, "m/config.yml": ZOO_CONFIG.format("frame_stack", 4)}, "frame_stack"),
-        ({"best_model.zip": RAW, "Env/config.yml": "env_wrapper: [a.TimeFeatureWrapper]"}, "env_wrapper"),
+        ({"m.zip": RAW, "m/config.yml": ZOO_CONFIG.format("frame_stack", 4)}, "no stack of 4 frames"),
+        ({"best_model.zip": RAW, "Env/config.yml": "env_wrapper: [a.Blur]"}, "trained inside Blur"),
         ({"m.zip": RAW, "m/config.yml": "a: [b"}, "config.yml is damaged"),
         ({"m.zip": b""}, "not a Stable-Baselines3 checkpoint"),
         ({"m.zip": RAW[:-30]}, "damaged"),
@@ -207,7 +207,7 @@ def test_agents_without_statistics_act_on_raw_observations(files, lay_out):
         ({"m.zip": packed({"data": "{}", "parameters": ""})}, "Stable Baselines 2"),
         ({"m.zip": packed(members(), zipfile.ZIP_BZIP2)}, "other than deflate"),
         ({"m.zip": packed(members() | {"data": "[" * 100_000})}, "damaged"),
-        ({"m.zip": packed(members() | {"policy.pth": pickle.dumps(0)})}, "PyTorch before 1.6"),
+        ({"m.zip": packed(members() | {"policy.pth": pickle.dumps(0)})}, "not written by torch.save"),
         ({"m.zip": agent(observation_space=entry(Discrete(10**15)))}, "sizes of its layers and spaces"),
         ({"m.zip": agent(LINEAR | {"gain": [2.0]})}, "tensor 'gain'"),
         ({"m.zip": agent(policy_kwargs={"squash_output": True})}, "squash_output without gSDE"),

@@ -126,11 +126,60 @@ def test_activations(activation, tmp_path):
         ("PPO", {"observations": MIXED}),
         ("TD3", {"observations": MIXED}),
         ("DQN", {"observations": MIXED, "net_arch": []}),
+        ("DQN", {"observations": Box(0, 255, (1, 4, 4), np.uint8)}),
+        ("MaskablePPO", {"actions": MultiBinary(3)}),
     ],
 )
 def test_architectures_and_spaces(algorithm, options, tmp_path):
     model = make(algorithm, **options)
     assert_same_actions(load_policy(saved(model, tmp_path)), model)
+
+
+@pytest.mark.parametrize(
+    ("policy", "actions", "options"),
+    [
+        ("MlpPolicy", TORQUES, {"net_arch": [5]}),
+        ("MlpPolicy", Discrete(3), {"with_bias": False}),
+        ("LinearPolicy", TORQUES, {}),
+        ("LinearPolicy", TORQUES, {"squash_output": True, "with_bias": True}),
+    ],
+)
+def test_random_search(policy, actions, options, tmp_path):
+    model = contrib.ARS(policy, RandomEnv(STATE, actions), zero_policy=False, policy_kwargs=options, seed=0)
+    assert_same_actions(load_policy(saved(model, tmp_path)), model)
+
+
+PICTURE = Box(0, 255, (36, 40, 3), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "observations", "options"),
+    [
+        ("PPO", PICTURE, {}),
+        ("A2C", Dict({"camera": PICTURE, "arm": STATE}), {"share_features_extractor": False}),
+        (
+            "SAC",
+            PICTURE,
+            {"normalize_images": False, "features_extractor_kwargs": {"normalized_image": True}},
+        ),
+        ("QRDQN", PICTURE, {}),
+    ],
+)
+def test_the_stock_cnn_takes_images_with_their_colours_last(algorithm, observations, options, tmp_path):
+    model = make(
+        algorithm, observations, policy=None if isinstance(observations, Dict) else "CnnPolicy", **options
+    )
+    with torch.no_grad():
+        for parameter in model.policy.parameters():
+            parameter.normal_(
+                std=(0.5 if options.get("normalize_images") is False else 2)
+                * parameter[0].numel() ** -0.5
+                / (1 + 9 * (parameter.ndim == 1))
+            )
+    pictures, policy = draw(observations, 50), load_policy(saved(model, tmp_path))
+    expected = model.predict(pictures, deterministic=True)[0]
+    assert len(np.unique(expected, axis=0)) > 1
+    np.testing.assert_allclose(jax.vmap(policy)(pictures), expected, atol=1e-4)
 
 
 def test_bounds_are_exact_where_their_text_is_rounded_and_elided(tmp_path):
@@ -304,14 +353,10 @@ def local_policy_class():
 @pytest.mark.parametrize(
     ("algorithm", "options", "cause"),
     [
-        ("PPO", {"policy": "CnnPolicy", "observations": Box(0, 255, (1, 36, 36), np.uint8)}, "CNN"),
-        ("DQN", {"observations": Box(0, 255, (1, 4, 4), np.uint8)}, "images"),
         ("PPO", {"features_extractor_class": Doubling}, "Doubling"),
         ("PPO", {"policy": local_policy_class()}, "a custom class from .*test_sb3_peers"),
         ("PPO", {"activation_fn": torch.nn.PReLU}, "PReLU"),
         ("SAC", {"activation_fn": functools.partial(torch.nn.LeakyReLU, 0.2)}, "partial.*LeakyReLU"),
-        ("RecurrentPPO", {"policy": "MlpLstmPolicy", "lstm_hidden_size": 4}, "RecurrentActorCriticPolicy"),
-        ("MaskablePPO", {"actions": Discrete(2)}, "MaskableActorCriticPolicy"),
         ("PPO", {"observations": Discrete(3, start=1)}, "does not start at 0"),
     ],
 )

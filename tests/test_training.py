@@ -183,3 +183,16 @@ def test_a_large_rollout_on_its_wider_tile_gives_the_episodes_of_evaluate():
     lengths = jxr.rollout(jax.random.key(3), env, params, policy, noise, episodes=9001).length
     result = jxr.evaluate(env, policy, noise, episodes=9001, seed=3, baseline=False)
     np.testing.assert_array_equal(lengths, result.episodes["length"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("eval_freq", "steps"), [(128, [0, 2048, 4096, 6144]), (3000, [0, 4096, 6144])])
+def test_it_takes_the_steps_that_were_asked_for(eval_freq, steps):
+    pytest.importorskip("rejax")
+    settings = {"eval_freq": eval_freq, "num_envs": 16, "num_steps": 128}
+    assert (
+        jxr.train("ppo", "Thermostat-v0", total_timesteps=6144, **settings)[1].history["step"].tolist()
+        == steps
+    )
+    with pytest.raises(jxr.InputError, match="multiple of an update's 2,048 steps, such as 4,096"):
+        jxr.train("ppo", "Thermostat-v0", total_timesteps=3000, **settings)

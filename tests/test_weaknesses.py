@@ -26,9 +26,9 @@ def test_an_audits_scenario_reaches_past_its_weakest_faults(tmp_path):
     assert found["disturbances.ObservationBias.offset"] == pytest.approx((-1, 1), rel=0.02)
     assert list(ranges(audit.scenario(faults=1))) == ["disturbances.ParameterScale.a"]
     assert audit.attack.epsilon == pytest.approx([0.5], rel=0.02)
-    wrapped = jxr.wrap(env, audit.attack, scenario=scenario, params=params)
+    wrapped = jxr.wrap(env, scenario=scenario, params=params)
     seen = jax.vmap(wrapped.reset)(jax.random.split(jax.random.key(0), 1000))[0]
-    assert 1.4 < abs(seen).max() < 1.53
+    assert 0.95 < abs(seen).max() < 1.02
 
 
 @pytest.mark.slow

@@ -53,7 +53,7 @@ class Senses:
         gaps = distance.cdist(landmarks, landmarks, "sqeuclidean") + np.diag([np.inf] * len(landmarks))
         sharpness = 10 / gaps.min() if is_table else 2 / max(np.median(gaps.min(0)), 1e-6)
         numbers = center, spread, axes, landmarks, sharpness, length
-        return cls(*(np.asarray(x, np.float32) for x in numbers), is_table)  # type: ignore[call-arg]
+        return cls(*(np.asarray(x, np.float32) for x in numbers), is_table)  # type: ignore[call-arg,arg-type]
 
     @property
     def sizes(self) -> np.ndarray:

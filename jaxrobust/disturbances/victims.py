@@ -12,7 +12,8 @@ from jaxrobust.core.aliases import Action, Observation
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.spaces import fit_action, is_float, zeros_of
 from jaxrobust.disturbances.step import Step
-from jaxrobust.policies.policy import AnyPolicy, Learner, MemoryPolicy, Percept, acting_in
+from jaxrobust.policies.policy import AnyPolicy, Learner, MemoryPolicy, Percept
+from jaxrobust.policies.situation import acting_in
 
 _MASKED = -1e7  # Logits below this stand for actions that are ruled out.
 _INSTEAD = "Use learn_attack, which needs none"
@@ -24,6 +25,7 @@ class Victim:
     def __init__(self, policy: AnyPolicy, step: Step) -> None:
         self._policy, self._step, world = policy, step.named("victim"), step.world
         self._space, self._key = world.adapter.action_space(world.params), self._step.key()
+        self._situation = world.adapter, world.params, world.state
         self.is_continuous = any(map(is_float, jax.tree.leaves(zeros_of(self._space))))
         # The episode keeps the memory of the policy that acts. That of another is kept here.
         self._is_shadowed = isinstance(policy, MemoryPolicy) and policy is not world.policy
@@ -53,7 +55,8 @@ class Victim:
         policy: Any = self._policy
         percept = self._percept(shown)
         inputs = (self._memory, percept) if isinstance(policy, MemoryPolicy) else (percept.observation,)
-        return jnp.ravel(policy.logits(policy.params, *inputs))
+        with acting_in(*self._situation):
+            return jnp.ravel(policy.logits(policy.params, *inputs))
 
     def leaning(self, shown: Observation) -> jax.Array:
         """`output`, with logits about their mean, as only their differences count."""
@@ -74,7 +77,7 @@ class Victim:
         return world.percept._replace(observation=world.whole(shown))
 
     def _act(self, shown: Observation) -> tuple[Any, ...]:
-        with acting_in(self._space):
+        with acting_in(*self._situation):
             return self._policy.act(self._memory, self._percept(shown), self._key)
 
     def _flaw(self, observation: Observation) -> str:

@@ -24,7 +24,8 @@ from jaxrobust.disturbances.hooks import Hooks
 from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.disturbances.step import World
 from jaxrobust.envs.protocol import Acts, Adapter, Response
-from jaxrobust.policies.policy import AnyPolicy, Percept, acting_in
+from jaxrobust.policies.policy import AnyPolicy, Percept
+from jaxrobust.policies.situation import acting_in
 
 ACTING = "_acting"  # A recorded field that only videos show.
 _FRAMES = "frames"  # Among the disturbances' memories: those of a stack, as the policy saw them.
@@ -150,8 +151,8 @@ def perceive(task: Task, lane: Lane) -> tuple[World, Observation]:
 
 def act(task: Task, lane: Lane, seen: Observation) -> tuple[Action, Memory, dict[str, Array]]:
     """The policy's part of a step."""
-    space = task.adapter.action_space(task.params)
-    with blaming(f"The policy, on an observation {shapes_of(seen)},"), acting_in(space):
+    situation = acting_in(task.adapter, task.params, lane.tally.state)
+    with blaming(f"The policy, on an observation {shapes_of(seen)},"), situation:
         key = Draws(task.policy_root, lane.row.episode, lane.step).key("policy")
         return task.policy.act(lane.memory, _percept(lane, seen), key)
 

@@ -19,4 +19,22 @@ def _olfactory() -> type:
     return Olfactory
 
 
-BUILT_IN = {"SME-v0": _sme, "Thermostat-v0": _thermostat, "Olfactory-v0": _olfactory}
+def _oscillator() -> type:
+    from jaxrobust.envs.stable_gym import Oscillator
+
+    return Oscillator
+
+
+def _cart_pole_cost() -> type:
+    from jaxrobust.envs.stable_gym import CartPoleCost
+
+    return CartPoleCost
+
+
+BUILT_IN = {
+    "SME-v0": _sme,
+    "Thermostat-v0": _thermostat,
+    "Olfactory-v0": _olfactory,
+    "Oscillator-v1": _oscillator,
+    "CartPoleCost-v1": _cart_pole_cost,
+}

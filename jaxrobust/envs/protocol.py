@@ -3,11 +3,14 @@
 import abc
 import contextlib
 import enum
+import functools
+import operator
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrobust.core.aliases import Action, Array, Env, Info, Observation, Params, Space, State
@@ -16,13 +19,14 @@ from jaxrobust.core.errors import InputError
 from jaxrobust.core.fields import named_fields, with_fields
 from jaxrobust.core.frames import Frames
 from jaxrobust.core.measures import Measure, Transition
-from jaxrobust.core.spaces import zeros_of
+from jaxrobust.core.spaces import draw_from, zeros_of
 from jaxrobust.core.tracing import trace
 from jaxrobust.envs.simulated import Kernel
 from jaxrobust.envs.simulations import Simulation
 
 Fields = dict[str, np.ndarray]  # Of the state or the parameters, by name.
 _DEAR_MICROSECONDS = 10
+_EXAMPLES = 6  # Episodes, and steps of each.
 
 
 class Response(NamedTuple):
@@ -64,6 +68,8 @@ class Adapter(abc.ABC):
     simulation: Simulation | None = None
     frames: Frames | None = None  # If its observation is a stack of them.
     is_ordered = False  # Whether its episodes depend on those before them, so that none can be paired.
+    normalises = False  # Whether a wrapper has standardised its observations, as an agent's own would.
+    wrappers: Sequence[str] = ()  # The names of their classes.
     unaudited: Mapping[str, str] = {}  # Parameters that are no part of the task, each with the reason.
 
     success: Callable[[Transition], Array] | None = None  # The default for `success=`.
@@ -88,6 +94,14 @@ class Adapter(abc.ABC):
     def is_dear(self) -> bool:
         """Whether a step takes so long that a search should spare them."""
         return not self.traces or bool(self.simulation and self.simulation.microseconds > _DEAR_MICROSECONDS)
+
+    @abc.abstractmethod
+    def examples(self) -> list[Observation]:
+        """A few real observations, in NumPy."""
+
+    def action_mask(self, state: State, params: Params) -> Array | None:
+        """Which discrete choices are allowed, if it says so."""
+        return None
 
     def completed(self, params: Params) -> Params:
         """Parameters that a user has made, with whatever is derived from them."""
@@ -165,6 +179,27 @@ class PureAdapter(Adapter):
 
     def first(self, params: Params, call: Call | None = None) -> tuple[Observation, State]:
         return trace(lambda: self.reset(jax.random.key(0), params, {}), call=call).output
+
+    def examples(self) -> list[Observation]:
+        """Those of random actions, or only the first ones if steps are a simulator's."""
+        params, space = self.default_params, self.action_space(self.default_params)
+
+        def step(state: State, key: jax.Array) -> tuple[State, Observation]:
+            action = draw_from(space, zeros_of(space), functools.partial(jax.random.uniform, key))
+            response = self.step(key, state, action, params)
+            return jax.tree.map(
+                lambda new, old: new.astype(old.dtype), response.state, state
+            ), response.observation
+
+        def episode(key: jax.Array) -> Observation:
+            observation, state = jax.tree.map(jnp.asarray, self.reset(key, params, {}))
+            if self.simulation:
+                return jax.tree.map(lambda x: x[None], observation)
+            return jax.lax.scan(step, state, jax.random.split(key, _EXAMPLES))[1]
+
+        found = jax.device_get(jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(0), _EXAMPLES)))
+        places = np.ndindex(jax.tree.leaves(found)[0].shape[:2])
+        return [jax.tree.map(operator.itemgetter(place), found) for place in places]
 
     def acts(self, params: Params, name: str, call: Call | None = None) -> Acts:
         def reset_and_step(value: Array, state: State, action: Action) -> list[list[Array]]:

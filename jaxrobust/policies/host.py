@@ -156,12 +156,12 @@ class _Function:
 
     def __call__(self, observations: Any) -> Any:
         if self.batched:
-            return _arrays(self.function(observations))
+            return arrays_of(self.function(observations))
         leaves, structure = jax.tree.flatten(observations)
         actions = [self.function(jax.tree.unflatten(structure, row)) for row in zip(*leaves, strict=True)]
         if not isinstance(actions[0], dict | tuple):
             return np.asarray(actions)
-        return jax.tree.map(lambda *parts: np.stack(parts), *map(_arrays, actions))
+        return jax.tree.map(lambda *parts: np.stack(parts), *map(arrays_of, actions))
 
 
 def try_out(batch: Callable[[Any], Any], observation: Any, action: Any, samples: bool) -> bool:
@@ -221,7 +221,7 @@ def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
         return error
 
 
-def _arrays(action: Any) -> Any:
+def arrays_of(action: Any) -> Any:
     return jax.tree.map(np.asarray, action, is_leaf=lambda part: isinstance(part, list))
 
 

@@ -11,8 +11,8 @@ from flax import linen, nnx
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.fields import named_fields
 from jaxrobust.core.spaces import is_float
+from jaxrobust.policies.formats import pytorch
 from jaxrobust.policies.policy import (
-    FIRST_CHOICE,
     INVALID_CHOICE,
     AnyPolicy,
     MemoryPolicy,
@@ -20,6 +20,7 @@ from jaxrobust.policies.policy import (
     Policy,
     best_choice,
 )
+from jaxrobust.policies.situation import as_choice
 
 Call = Callable[..., Any]
 
@@ -36,7 +37,7 @@ def from_network(
     """A network as a greedy policy, in inference mode. `sampled()` draws from its logits or distribution.
 
     Args:
-        network: A Flax Linen module, a Flax NNX module or an Equinox model.
+        network: A Flax Linen, Flax NNX, Equinox or PyTorch module.
         variables: A Linen module's, as its `init` returns them.
         call: `(network, observation) -> output`, where calling the network does not give just that. The
             output is an action, logits, or a distribution with `mode()` and `sample(seed=)`, as in distrax.
@@ -45,20 +46,24 @@ def from_network(
             `(network, carry, observation) -> (carry, output)`, as for Flax's cells.
         name: For tables and plots. By default the network's class.
     """
-    run, params = _split(network, variables, call or _call)
     name = name or type(network).__name__
+    if pytorch.is_module(network):
+        if variables is not None:
+            raise InputError("A PyTorch module holds its own weights. Give them to its load_state_dict.")
+        return pytorch.converted(network, call, carry, name)
+    run, params = _split(network, variables, call or _call)
 
     def greedy(output: Any, key: jax.Array) -> Any:
         if hasattr(output, "mode"):
             return _unless_nan(output, output.mode())
-        return _as_action(best_choice(_scores(output))) if logits else output
+        return as_choice(best_choice(_scores(output))) if logits else output
 
     def drawn(output: Any, key: jax.Array) -> Any:
         if hasattr(output, "mode"):
             return _unless_nan(output, output.sample(seed=key))
         if not logits:
             return output
-        return _as_action(best_choice(_scores(output) + jax.random.gumbel(key, (output.size,))))
+        return as_choice(best_choice(_scores(output) + jax.random.gumbel(key, (output.size,))))
 
     def without_memory(choose: Call) -> Call:
         return lambda params, observation, key: choose(run(params, observation), key)
@@ -84,7 +89,10 @@ def from_network(
 
 def is_network(value: Any) -> bool:
     equinox = sys.modules.get("equinox")  # Whoever has such a model has imported it.
-    return isinstance(value, linen.Module | nnx.Module) or bool(equinox and isinstance(value, equinox.Module))
+    is_jax = isinstance(value, linen.Module | nnx.Module) or bool(
+        equinox and isinstance(value, equinox.Module)
+    )
+    return is_jax or (pytorch.is_module(value) and not hasattr(value, "predict"))
 
 
 def _call(network: Any, *arguments: Any) -> Any:
@@ -94,7 +102,7 @@ def _call(network: Any, *arguments: Any) -> Any:
 def _split(network: Any, variables: Any, call: Call) -> tuple[Call, Any]:
     """`run(params, *arguments)`, and the params."""
     if not is_network(network):
-        raise InputError(f"Expected a Flax or Equinox module, not a {type(network).__name__}.")
+        raise InputError(f"Expected a Flax, Equinox or PyTorch module, not a {type(network).__name__}.")
     if isinstance(network, linen.Module):
         return _split_linen(network, variables, call)
     if variables is not None:
@@ -150,8 +158,4 @@ def _unless_nan(distribution: Any, action: jax.Array) -> jax.Array:
     """A categorical distribution with NaN logits would still name a choice."""
     if is_float(action) or not hasattr(distribution, "logits"):
         return action
-    return _as_action(jnp.where(jnp.isnan(distribution.logits).any(), INVALID_CHOICE, action))
-
-
-def _as_action(index: jax.Array) -> jax.Array:
-    return index + first if (first := FIRST_CHOICE.get()) else index
+    return as_choice(jnp.where(jnp.isnan(distribution.logits).any(), INVALID_CHOICE, action))

@@ -1,9 +1,7 @@
 """The two forms of policy, with and without memory. Both act on one observation."""
 
-import contextlib
-import contextvars
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -11,15 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxrobust.core.aliases import Action, Memory, Observation, Space, Weights
+from jaxrobust.core.aliases import Action, Memory, Observation, Weights
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.fields import is_concrete
-from jaxrobust.core.spaces import Discrete
 
 INVALID_CHOICE = -1
-FIRST_CHOICE = contextvars.ContextVar(
-    "first_choice", default=0
-)  # The action that a network's first score is for.
 
 
 class Percept(NamedTuple):
@@ -124,13 +118,3 @@ class Learner(MemoryPolicy):
 def best_choice(scores: jax.Array) -> jax.Array:
     """The index of the greatest score. A NaN among them gives an invalid action, not a plausible one."""
     return jnp.where(jnp.isnan(scores).any(), INVALID_CHOICE, jnp.argmax(scores).astype(jnp.int32))
-
-
-@contextlib.contextmanager
-def acting_in(space: Space) -> Iterator[None]:
-    """A network that is traced inside counts its choices from the start of this action space."""
-    token = FIRST_CHOICE.set(space.start if isinstance(space, Discrete) else 0)
-    try:
-        yield
-    finally:
-        FIRST_CHOICE.reset(token)

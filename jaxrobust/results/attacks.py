@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import io
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from jaxrobust.disturbances.senses import Senses
 from jaxrobust.policies.formats import saved
 from jaxrobust.results.result import Result
 
-SavedPolicy = tuple[dict[str, Any], dict[str, np.ndarray]]
+SavedPolicy = tuple[dict[str, Any], Mapping[str, np.ndarray]]
 
 
 class Attack(Result, kind="learn_attack"):

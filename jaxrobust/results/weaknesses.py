@@ -69,7 +69,8 @@ def from_audit(summary: pd.DataFrame, faults: pd.DataFrame, count: Any, reach: A
 def from_worst_case(text: str, worst: Mapping[str, Any]) -> Scenario:
     """Each range is narrowed to the side of its median on which the worst case lies."""
     scenario = Scenario(text)
-    template, medians = scenario.template, scenario.from_unit(np.full((1, len(scenario.dimensions)), 0.5))
+    template: Any = scenario.template
+    medians: Any = scenario.from_unit(np.full((1, len(scenario.dimensions)), 0.5))
     for leaf in [leaf for leaf in scenario.leaves if leaf.random]:
         parent = functools.reduce(operator.getitem, leaf.keys[:-1], template)
         written: Any = parent[leaf.keys[-1]]

@@ -39,6 +39,7 @@ class GymnasiumForm(gymnasium.Env):
         vars(self).update(scalars)
         self._names, self._read = tuple(scalars), operator.attrgetter(*scalars)
         self._values, self._params = self._read(self), self._core.params
+        self.worse = getattr(env, "worse", "lower")
         self._carry: Any = None
         self._observation: Any = None
 
@@ -136,13 +137,20 @@ class Olfactory(GymnasiumForm):
         super().__init__(make("Olfactory-v0", **arguments)[0], render_mode)
 
 
+class Oscillator(GymnasiumForm):
+    def __init__(self, render_mode: str | None = None) -> None:
+        super().__init__(make("Oscillator-v1")[0], render_mode)
+
+
+class CartPoleCost(GymnasiumForm):
+    def __init__(self, render_mode: str | None = None) -> None:
+        super().__init__(make("CartPoleCost-v1")[0], render_mode)
+
+
 def _adapt(env: Env) -> Adapter | None:
     """A bare one runs compiled. A user's subclass may step otherwise, and so runs on the host."""
-    return (
-        GymnaxAdapter(env.gymnax_env, env.params)
-        if type(env) in (GymnasiumForm, SME, Thermostat, Olfactory)
-        else None
-    )
+    is_bare = isinstance(env, GymnasiumForm) and type(env).__module__ == __name__
+    return GymnaxAdapter(env.gymnax_env, env.params) if is_bare else None
 
 
 FAMILIES.insert(0, Family(_adapt))  # Whoever has one of them has imported this.

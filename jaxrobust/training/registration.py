@@ -15,7 +15,7 @@ def register() -> None:
 
 
 def _with_gymnasium(gymnasium: Any) -> None:
-    for env_id in BUILT_IN:
+    for env_id in sorted(BUILT_IN.keys() - gymnasium.registry.keys()):  # stable-gym's own stay its own.
         # Gymnasium's default wrappers would hide `eval`. The environments do those wrappers' work.
         entry_point = f"jaxrobust.training.gymnasium_form:{env_id.partition('-')[0]}"
         gymnasium.register(env_id, entry_point, order_enforce=False, disable_env_checker=True)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,7 +15,7 @@ import pandas as pd
 from jaxrobust.core.aliases import Env, Params
 from jaxrobust.core.calls import Call
 from jaxrobust.core.draws import checked_seed
-from jaxrobust.core.errors import InputError, blaming, unknown, whole_number
+from jaxrobust.core.errors import InputError, blaming, invalid, unknown, whole_number
 from jaxrobust.envs.registry import resolve
 from jaxrobust.policies.policy import Policy, best_choice
 from jaxrobust.results.training import TrainingResult
@@ -24,6 +25,7 @@ ALGORITHMS = ("dqn", "iqn", "ppo", "pqn", "sac", "td3")
 MOST_SEEDS = 4096
 _TRACKED_EPISODES = 128
 _MOST_ENTRIES = 64
+_MOST_EXCESS = 0.05  # The share of the steps that completing the last update may add.
 
 Track = Callable[[Policy], Mapping[str, Any]]
 
@@ -113,18 +115,25 @@ def train(
         episodes = rollout(key, adapted.env, adapted.default_params, policy, episodes=_TRACKED_EPISODES)
         return {"return": episodes.episode_return.mean()}
 
-    def callback(trainer: Any, state: Any, _: jax.Array) -> Any:
+    def tracked(state: Any) -> Any:
         with blaming("track"):
             return jnp.asarray(state.global_step), _figures(
                 (track or mean_return)(from_rejax(trainer, state))
             )
 
     def run(number: jax.Array) -> Any:
-        state, history = trainer.train(jax.random.fold_in(key, number))
+        """As rejax's `train`, which would round each stretch between evaluations up to whole updates."""
+
+        def stretch(state: Any, updates: Any) -> Any:
+            state = jax.lax.fori_loop(0, updates, lambda _, state: trainer.train_iteration(state), state)
+            return state, tracked(state)
+
+        state, history = jax.lax.scan(stretch, trainer.init_state(jax.random.fold_in(key, number)), schedule)
         return from_rejax(trainer, state), history
 
     with blaming("rejax"):
-        trainer = _create(algorithm, adapted, config).replace(eval_callback=callback)
+        trainer = _create(algorithm, adapted, config)
+        schedule = _schedule(trainer, "total_timesteps" in config)
         with Call().tracing():
             traced = jax.jit(jax.vmap(run)).trace(numbers := np.arange(count, dtype=np.int32))
         policies, (steps, figures) = traced.lower().compile()(numbers)
@@ -155,6 +164,20 @@ def _create(name: Any, env: RejaxEnvironment, config: dict[str, Any]) -> Any:
         for key, x in config.items()
     }
     return kind.create(env=env, **config)
+
+
+def _schedule(trainer: Any, is_asked: bool) -> np.ndarray:
+    """The updates before each evaluation."""
+    asked, size = trainer.total_timesteps, trainer.num_envs * getattr(trainer, "num_steps", 1)
+    if is_asked and (total := math.ceil(asked / size) * size) > (1 + _MOST_EXCESS) * asked:
+        raise invalid(
+            "total_timesteps",
+            f"must be a multiple of an update's {size:,} steps, such as {total:,}, not {asked:,}",
+        )
+    marks = np.unique(
+        np.ceil(np.r_[np.arange(0, asked, max(trainer.eval_freq, size)), asked] / size).astype(int)
+    )
+    return np.diff(marks, prepend=0)[int(trainer.skip_initial_evaluation) :]
 
 
 def _figures(tracked: Any) -> Mapping[str, jax.Array]:

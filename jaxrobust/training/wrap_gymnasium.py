@@ -105,7 +105,8 @@ class DisturbedEnv(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         return map_space(lambda _, x: np.asarray(x), self._episode.observation_space, observation)
 
     def _state(self) -> dict[str, np.ndarray]:
-        return self._controls.simulated.state() if self._controls.simulated else {}
+        """Masks are the learner's own business."""
+        return self._controls.simulated.state() if self._controls.simulated else self._episode.blank
 
     def _seen(self, seen: Observation, true: Any) -> Any:
         """Without a sensor fault it is the environment's own, to its last digit."""
@@ -120,6 +121,7 @@ class _Episode:
         adapter, key = self._task.adapter, np.zeros(2, np.uint32)
         self.observation_space, self._actions = adapter.observation_space(None), adapter.action_space(None)
         observation, self._state = adapter.first(self._task.params)
+        self.blank = dict(vars(self._state))
         first = key, observation, vars(self._state)
         action, signals = self._task.policy.params, (observation, vars(self._state), np.zeros(()))
         # Disturbances' memories take their form from a step, and start as zeros.
@@ -153,7 +155,11 @@ class _Episode:
         task = dataclasses.replace(told(self._task, action), root=root)
         decision = episode.decide(task, lane)
         params = varying(task, decision.params)
-        push = vars(jax.tree.map(jnp.subtract, decision.state, lane.tally.state))
+        push = (
+            vars(jax.tree.map(jnp.subtract, decision.state, lane.tally.state))
+            if task.adapter.shows_state
+            else {}
+        )
         return (root, lane, decision._replace(params=params)), (decision.applied_action, params, push)
 
     def _record(self, carry: Any, signals: tuple[Observation, State, Any]) -> tuple[Any, Any]:

@@ -16,7 +16,7 @@ from jaxrobust.envs.host import generators
 from jaxrobust.envs.host.arrangements import Arrangement
 from jaxrobust.envs.host.controls import Values
 from jaxrobust.envs.host.courses import Course, Mark, Script, own_copy, play
-from jaxrobust.envs.host.member import Member, Recipe
+from jaxrobust.envs.host.member import MASK, Member, Recipe
 from jaxrobust.envs.host.physics import STATE
 from jaxrobust.envs.host.trial import blank_entries
 
@@ -184,6 +184,8 @@ class Bench:
         stacked = _observations(self._observed, observations)
         if self._watch:
             self._watch(self._members[lanes[0]].layers[-1])
+        if self._terms.recipe.has_mask:
+            return stacked, {MASK: np.array([self._members[lane].mask() for lane in lanes])}
         if not self._terms.recipe.model:
             return stacked, {}
         datas = [self._members[lane].layers[-1].data for lane in lanes]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import gymnasium
+import numpy as np
 
 from jaxrobust.core.errors import InputError, blaming
 from jaxrobust.envs.host import generators, normalisers
@@ -17,6 +18,9 @@ from jaxrobust.envs.host.parameters import Parameter
 from jaxrobust.envs.host.physics import SentModel
 
 WARM_UP_SEED = 2**31 - 1
+MASK = (
+    "action_masks"  # The method, by sb3-contrib's convention, and the field of the state that has its answer.
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Recipe:
     model: SentModel | None = None
     seeded: list[Place] = dataclasses.field(default_factory=list)
     swapped: list[Place] = dataclasses.field(default_factory=list)  # Members share these, and draw on steps.
+    has_mask: bool = False
     normaliser: int | None = None  # The depth of a reward normaliser that only its behaviour gave away.
 
     def member(self, seed: int = 0, warm: bool = False) -> "Member":
@@ -89,6 +94,9 @@ class Member:
         if self._states:
             self._states = generators.states_of(self.layers, self._states)
         return (answer[0], tap.total, *answer[2:]) if tap else answer
+
+    def mask(self) -> np.ndarray:
+        return np.hstack(list(self.layers[0].get_wrapper_attr(MASK)()), dtype=bool, casting="unsafe")
 
     def change(self, values: Values) -> None:
         self.controls.change(values)

@@ -40,6 +40,15 @@ def untrained(layers: Sequence[Any]) -> list[str]:
     return [type(layers[depth]).__name__ for depth in found]
 
 
+class Standardised(gymnasium.wrappers.TransformObservation):
+    """Stands for a vector environment's normaliser, with the statistics that it had learned."""
+
+
+def standardises(layers: Sequence[Any]) -> bool:
+    trained = (np.ndim(each.mean) and each.count >= 1 for _, each in running_statistics(layers))
+    return any(trained) or any(isinstance(layer, Standardised) for layer in layers)
+
+
 class Tap:
     """Adds up the rewards that reach a `wrapper` from beneath. It passes them on times `factor`."""
 

@@ -1,6 +1,7 @@
 """One episode of random actions, under watch. It shows what an environment's parameters and `info` are."""
 
 import collections
+import contextlib
 import copy
 import itertools
 import math
@@ -13,8 +14,9 @@ from jaxrobust.core.errors import blaming
 from jaxrobust.envs.host import generators
 from jaxrobust.envs.host.courses import Mark, Script, own_copy, playing
 from jaxrobust.envs.host.layers import Slot, are_equal, as_numbers, numeric_attributes, time_limits, watching
-from jaxrobust.envs.host.member import WARM_UP_SEED, Member, Recipe, Source
+from jaxrobust.envs.host.member import MASK, WARM_UP_SEED, Member, Recipe, Source
 from jaxrobust.envs.host.parameters import parameters_of
+from jaxrobust.envs.host.physics import is_mujoco
 
 _MOST_STEPS, _LEAST_STEPS, _MOST_SECONDS = 1000, 10, 0.5
 _KEPT_OBSERVATIONS, _SECONDS_OF_TIMING = 16, 0.005
@@ -29,6 +31,7 @@ class Trial:
         self.course: list[Mark] = []
         self.observations: list[Any] = []
         self.info: dict[str, np.ndarray] = {}  # Zeros in the form of each numeric entry.
+        self.mask: np.ndarray | None = None  # Likewise, if it masks actions.
         self.has_ended = False
         with generators.borrowed(recipe.seeded):
             began = time.perf_counter()
@@ -62,6 +65,9 @@ class Trial:
         seeded = generators.states_of(layers, recipe.seeded)
         with watching(layers) as resetting:
             self._note(member.reset(0))
+        if layers[0].has_wrapper_attr(MASK) and not is_mujoco(layers[0]):
+            with contextlib.suppress(TypeError):  # It may be some other thing of that name.
+                self.mask, recipe.has_mask = np.zeros_like(member.mask()), True
         begun = generators.states_of(layers, recipe.seeded)
         with watching(layers) as stepping:
             self._step_randomly(member, stepping.read)

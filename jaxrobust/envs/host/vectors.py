@@ -15,6 +15,7 @@ from jaxrobust.core.errors import InputError
 from jaxrobust.envs.host import sources
 from jaxrobust.envs.host.copies import blueprint_of, received
 from jaxrobust.envs.host.layers import are_equal, full_name, is_bystander
+from jaxrobust.envs.host.normalisers import Standardised
 from jaxrobust.envs.host.trial import Trial
 
 Wrap = Callable[[gymnasium.Env], gymnasium.Env]
@@ -158,13 +159,18 @@ def _single_wrappers(vector: Any) -> list[Wrap]:
             f"{type(vector).__name__} wraps a whole vector environment, and may mix episodes. "
             "Wrap the single environments inside it."
         )
-    return [_transforming(change, getattr(vector, "single_observation_space", vector.observation_space))]
-
-
-def _transforming(change: Callable[[Any], Any], space: spaces.Space) -> Wrap:
-    return functools.partial(
-        wrappers.TransformObservation, func=change, observation_space=copy.deepcopy(space)
+    statistics = vars(vector).get("obs_rms", {})
+    has_learned = any(
+        x.count >= 1 for x in (statistics.values() if isinstance(statistics, Mapping) else [statistics])
     )
+    space = getattr(vector, "single_observation_space", vector.observation_space)
+    return [_transforming(change, space, Standardised if has_learned else wrappers.TransformObservation)]
+
+
+def _transforming(
+    change: Callable[[Any], Any], space: spaces.Space, kind: Any = wrappers.TransformObservation
+) -> Wrap:
+    return functools.partial(kind, func=change, observation_space=copy.deepcopy(space))
 
 
 def _normaliser(statistics: Any, epsilon: float, limit: float) -> Callable[[Any], Any]:

@@ -1,7 +1,7 @@
 """What `load_policy` asks of a kind of policy file."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -20,7 +20,10 @@ class Request(NamedTuple):
     adapter: Adapter | None  # If there is one, the policy must fit it.
     params: Params
     deterministic: bool | None
-    normalization: Normalization
+    normalization: Normalization = None
+    output: str | int | None = None
+    state: Mapping[str, str] | None = None
+    run_code: bool | None = None
 
 
 class SavedEnvironment(NamedTuple):
@@ -41,8 +44,8 @@ def no_environment(path: Path) -> SavedEnvironment:
 class Format(NamedTuple):
     name: str
     holds: Callable[[Path], bool]  # Whether a path is for this reader, be its content sound or damaged.
-    read: Callable[[Path, Request], AnyPolicy]  # Greedy, if the policy can be. It runs no code from the file.
+    read: Callable[[Path, Request], AnyPolicy]  # Greedy if it can be. It runs no code from the file unasked.
     environment: Callable[[Path], SavedEnvironment] = no_environment
     numbered: Callable[[Path], list[tuple[int, Path]]] = lambda folder: []  # A run's checkpoints.
     latest: Callable[[Path], int | None] = lambda folder: None  # The one that the folder stands for, if any.
-    takes_normalization: bool = False
+    options: tuple[str, ...] = ()  # The optional fields of a `Request` that it reads.

@@ -102,7 +102,7 @@ class AttackSearch:
         is_clear = scout.rounds and self._unharmed - scout.level > _CLEAR * abs(self._unharmed)
         horizon = min(2 * self._short, self._duel.horizon) if is_clear else self._duel.horizon
         if scout.length > 0.9 * self._short:  # Its episodes were cut, so these will be longer.
-            self.length = min(horizon, self._duel.senses.length)
+            self.length = min(horizon, float(self._duel.senses.length))
         self._evolve(self._lineage(scout.strategy, scout.shrunk, Course(len(scout.mean), 0.6, horizon)))
 
     def _challenge(self, strategy: Strategy, start: np.ndarray) -> None:
@@ -126,7 +126,7 @@ class AttackSearch:
                 self.was_cut_short |= len(self._lineages) <= 2
                 break
             means = lineage.step().means
-            row = {"steps": duel.trials.steps, "lineage": self._lineages.index(lineage)}
+            row: dict[str, Any] = {"steps": duel.trials.steps, "lineage": self._lineages.index(lineage)}
             row |= {"strategy": lineage.strategy.name, "horizon": lineage.course.horizon}
             self.curve.append(row | {"worst": sign * means.min(), "mean": sign * means.mean()})
             self.length = lineage.length
@@ -134,7 +134,7 @@ class AttackSearch:
         return lineage
 
     def _race(self, finalists: list[Named]) -> tuple[Named, np.ndarray]:
-        """The winner on new episodes, and its values. One drops out once it cannot do much more harm than the leader."""
+        """The winner on new episodes, and its values. One that cannot beat the leader by much drops out."""
         duel, met, self.length = self._duel, np.empty((len(finalists), 0)), float(self._duel.senses.length)
         for most in np.geomspace(len(finalists), 1, _HEATS + 1).round().astype(int)[1:]:
             episodes = duel.episodes_for(self._heat, len(finalists), self.length, _LEAST_EPISODES)

@@ -28,7 +28,11 @@ from jaxrobust.disturbances.learned import (
 from jaxrobust.disturbances.senses import Senses
 from jaxrobust.engine.setup import Setup
 
-_KINDS = {"observation": LearnedAttack, "action": LearnedActionAttack, "parameters": LearnedParameterAttack}
+_KINDS: dict[str, Any] = {
+    "observation": LearnedAttack,
+    "action": LearnedActionAttack,
+    "parameters": LearnedParameterAttack,
+}
 _MOST_OUTPUTS = 32
 
 
@@ -128,7 +132,7 @@ class Budget:
         return [f"{name}[{n}]" if x.ndim else name for name, x in bounds for n in range(x.size)]
 
     def _strategy(self, name: str, adversary: Adversary) -> Strategy:
-        fields = {"objective": name} if self.on == "observation" else {}
+        fields: dict[str, Any] = {"objective": name} if self.on == "observation" else {}
         fields |= self._size | self.limits | {"weights": np.zeros(len(adversary.sizes))}
         return Strategy(name, _KINDS[self.on](adversary=adversary, **fields))
 

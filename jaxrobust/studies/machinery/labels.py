@@ -11,6 +11,7 @@ from jaxrobust.core.fields import show
 from jaxrobust.disturbances.hooks import part_names
 from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.policies.adapt import as_policy
+from jaxrobust.policies.formats.pytorch import is_state_dict
 from jaxrobust.policies.policy import AnyPolicy
 
 
@@ -57,7 +58,7 @@ def labelled_policies(policies: Any) -> list[tuple[dict[str, Any], AnyPolicy]]:
     """One policy, or a dict of names and policies or lists of training seeds, each with its key columns."""
     if isinstance(policies, list | tuple):
         raise InputError("Give several policies as a dict: {'ppo': [seed_0, seed_1], 'sac': policy}.")
-    if not isinstance(policies, Mapping):
+    if not isinstance(policies, Mapping) or is_state_dict(policies):
         return [({}, as_policy(policies))]
     seeds = {str(name): p if isinstance(p, list | tuple) else [p] for name, p in policies.items()}
     if not seeds or not all(seeds.values()):

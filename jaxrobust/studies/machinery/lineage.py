@@ -18,7 +18,7 @@ _MORE_HARM, _MORE_STRAYING = 0.005, 0.1  # The least progress, as shares.
 class Course(NamedTuple):
     """How a lineage searches."""
 
-    count: int  # It varies so many of the first weights.
+    varied: int  # So many of the first weights.
     spread: float  # At first, in units of the strategy's `sizes`.
     horizon: int
     # What it would give of the measure for a candidate that strays one standard deviation more than the rest.
@@ -36,11 +36,11 @@ class Lineage:
         import cmaes
 
         self.strategy, self.course, self.length = strategy, course, min(length, course.horizon)
-        self._duel, self._start, self._sizes = duel, start, strategy.sizes[: course.count]
+        self._duel, self._start, self._sizes = duel, start, strategy.sizes[: course.varied]
         size = int(np.clip(_ROUND_STEPS / self.length / _SEVERAL, *_CANDIDATES))
-        kind = cmaes.CMA if course.count <= _MOST_CORRELATED else cmaes.SepCMA
+        kind = cmaes.CMA if course.varied <= _MOST_CORRELATED else cmaes.SepCMA
         self._search: Any = kind(
-            start[: course.count] / self._sizes, course.spread, population_size=size, seed=seed
+            start[: course.varied] / self._sizes, course.spread, population_size=size, seed=seed
         )
         self._levels: list[
             tuple[float, float]

@@ -28,7 +28,7 @@ def planned(duel: Duel, budget: Budget) -> Learned | None:
     if not (fits and duel.objective.name == "return" and duel.horizon <= _LONGEST):
         return None
     steps, strategy = min(_PASS_STEPS, _SHARE * duel.steps_left / _PASSES), budget.direct(senses)
-    episodes = min(duel.episodes_for(steps, len(_NOISES), senses.length), _MOST_EPISODES)
+    episodes = min(duel.episodes_for(steps, len(_NOISES), float(senses.length)), _MOST_EPISODES)
     weights, seen = strategy.constant(0), []
     for number in range(_PASSES):
         explorers = [strategy(weights + strategy.reflex("noise", size)) for size in _NOISES]

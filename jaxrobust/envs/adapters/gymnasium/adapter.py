@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from gymnasium.envs.classic_control.cartpole import CartPoleEnv
 
-from jaxrobust.core.aliases import Info, Params, Space, State
+from jaxrobust.core.aliases import Array, Info, Observation, Params, Space, State
 from jaxrobust.core.calls import Call
 from jaxrobust.core.spaces import map_space
 from jaxrobust.envs.adapters.gymnasium import entries
@@ -31,6 +31,7 @@ from jaxrobust.envs.host.controls import Values
 from jaxrobust.envs.host.crew import Crew
 from jaxrobust.envs.host.influence import Influences, Reading
 from jaxrobust.envs.host.layers import are_equal, is_bystander
+from jaxrobust.envs.host.member import MASK
 from jaxrobust.envs.host.parameters import HORIZON
 from jaxrobust.envs.host.physics import STATE, SentModel, is_mujoco, is_setting
 from jaxrobust.envs.host.trial import Trial
@@ -62,7 +63,9 @@ class GymnasiumAdapter(HostAdapter):
         self._spaces = to_gymnax(env.observation_space), to_gymnax(env.action_space)
         self.frames = frames_of(trial, self._spaces[0])
         self._camera: Camera | None = None
-        self._state: State = HiddenState()
+        self.wrappers = [kind.__name__ for layer in trial.layers[:-1] for kind in type(layer).__mro__]
+        self.normalises = normalisers.standardises(trial.layers)
+        self._state: State = HiddenState(**({} if trial.mask is None else {MASK: trial.mask}))
         self._revised: Arrangement | None = None
         self.default_params = (
             self._with_physics(env.unwrapped) if is_mujoco(env) else Attributes(**self._values())
@@ -127,6 +130,15 @@ class GymnasiumAdapter(HostAdapter):
     @property
     def success(self) -> Any:  # type: ignore[override]
         return entries.succeeded if SUCCESS not in self._entries.awaited else None
+
+    def examples(self) -> list[Observation]:
+        return [
+            map_space(lambda _, x: canonical(np.asarray(x)), self._spaces[0], x)
+            for x in self.trial.observations
+        ]
+
+    def action_mask(self, state: State, params: Params) -> Array | None:
+        return vars(state).get(MASK)
 
     def entries(self, info: Info) -> Info:
         return entries.Info(info, self._entries)

@@ -11,6 +11,7 @@ from gymnasium.vector.utils import create_empty_array
 from jaxrobust.core.aliases import Action, Observation, State
 from jaxrobust.envs.host.controls import Values
 from jaxrobust.envs.host.crew import Crew
+from jaxrobust.envs.host.member import MASK
 from jaxrobust.envs.protocol import Fields, HostAdapter, Response
 
 
@@ -64,7 +65,9 @@ class BenchPool:
     @np.errstate(invalid="ignore")
     def _pushes(self, chosen: np.ndarray, state: State) -> list[tuple[int, str, Values]]:
         """By the change that a disturbance has made, as the state that it met was rounded."""
-        changes = {name: getattr(state, name).astype(float) - x for name, x in self._shown.items()}
+        changes = {
+            name: getattr(state, name).astype(float) - x for name, x in self._shown.items() if name != MASK
+        }
         pushed = (
             np.flatnonzero(chosen & np.any([x.any(1) for x in changes.values()], axis=0)) if changes else ()
         )

@@ -61,6 +61,9 @@ class GymnaxAdapter(PureAdapter):
     def action_space(self, params: Params) -> Space:
         return self.env.action_space(params)
 
+    def action_mask(self, state: State, params: Params) -> Array | None:
+        return self._asked("action_masks", None, state, params)
+
     def completed(self, params: Params) -> Params:
         return mended_params(params)
 

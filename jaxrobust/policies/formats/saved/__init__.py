@@ -1,6 +1,5 @@
 """Any JAX policy as a folder that opens without the code or the library that made it."""
 
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,48 +8,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrobust.core.aliases import Env, Params, Space
+from jaxrobust.core.aliases import Params, Space
 from jaxrobust.core.calls import Call
 from jaxrobust.core.draws import is_key
 from jaxrobust.core.errors import InputError, blaming, whole_number
-from jaxrobust.core.fields import is_array, is_concrete, named_fields, path_name
-from jaxrobust.core.paths import as_path, reading
-from jaxrobust.core.spaces import fit_action, shapes_of, zeros_of
+from jaxrobust.core.fields import is_array, named_fields, path_name
+from jaxrobust.core.paths import reading
+from jaxrobust.core.spaces import fit_action, shapes_of
 from jaxrobust.envs.protocol import Adapter
-from jaxrobust.envs.registry import resolve
-from jaxrobust.policies.adapt import as_policy
 from jaxrobust.policies.formats.protocol import Format, Request, SavedEnvironment
 from jaxrobust.policies.formats.saved import folder as files
 from jaxrobust.policies.formats.saved import graph
-from jaxrobust.policies.formats.saved.environment import describe
-from jaxrobust.policies.policy import AnyPolicy, MemoryPolicy, Percept, Policy, acting_in
+from jaxrobust.policies.policy import AnyPolicy, MemoryPolicy, Percept, Policy
+from jaxrobust.policies.situation import acting_in, check_fit, first_percept
 
 _KIND = "a saved policy"
 
 
-def save_policy(
-    policy: Any, folder: str | os.PathLike[str], env: Env, *, params: Params = None, overwrite: bool = False
-) -> Path:
-    """Write a policy and its environment to `folder`, for `load_policy`.
-
-    A different policy already there is kept, unless `overwrite`.
-    """
-    policy, path = as_policy(policy), as_path("folder", folder)
-    adapter, params = resolve(env, params)
-    if not is_concrete(policy.params):
-        raise InputError("A policy cannot be saved under jit or vmap. Return it, and save it outside.")
-    description, arrays = as_data(policy, adapter, params)
-    environment = describe(adapter, params)
-    description |= {"env_name": adapter.name, "env": environment and environment._asdict()}
-    files.write(path, description, arrays, overwrite)
-    return path
-
-
 def as_data(policy: AnyPolicy, adapter: Adapter, params: Params) -> tuple[dict[str, Any], files.Arrays]:
     """A description in JSON's types, and the arrays that it names."""
-    percept = _first_percept(adapter, params)
-    with Call().tracing(), acting_in(actions := adapter.action_space(params)):
-        graphs, arrays = _record(policy, percept, actions)
+    percept = first_percept(adapter, params)
+    with Call().tracing(), acting_in(adapter, params, None):
+        graphs, arrays = _record(policy, percept, adapter.action_space(params))
     description = {
         "name": policy.name,
         "lanes": getattr(policy, "lanes", None),
@@ -79,7 +58,7 @@ def _read(path: Path, request: Request) -> AnyPolicy:
         if request.deterministic and "key" in manifest["graphs"]["apply"]["inputs"]:
             raise InputError("It was saved with sampled actions only, so it cannot be deterministic.")
     if request.adapter:
-        _check_fit(policy, request.adapter, request.params)
+        check_fit(policy, request.adapter, request.params)
     return policy
 
 
@@ -94,18 +73,6 @@ def _read_environment(path: Path) -> SavedEnvironment:
             )
         env = manifest["env"]
         return SavedEnvironment(str(env["id"]), dict(env["arguments"]), dict(env["params"]))
-
-
-def _first_percept(adapter: Adapter, params: Params) -> Percept:
-    observation = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), adapter.first(params)[0])
-    return Percept(observation, zeros_of(adapter.action_space(params)), jnp.zeros(()), jnp.int32(0))
-
-
-def _check_fit(policy: AnyPolicy, adapter: Adapter, params: Params) -> None:
-    def act(percept: Percept, key: jax.Array) -> Any:
-        return fit_action(adapter.action_space(params), policy.act(policy.start(key), percept, key)[0])
-
-    jax.eval_shape(act, _first_percept(adapter, params), jax.random.key(0))
 
 
 def _record(policy: AnyPolicy, percept: Percept, space: Space) -> tuple[dict[str, graph.Graph], files.Arrays]:

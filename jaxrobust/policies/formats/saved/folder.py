@@ -1,12 +1,9 @@
 """A saved policy on disk: `policy.json`, and its arrays as an Orbax checkpoint in `weights/`."""
 
-import contextlib
 import hashlib
 import json
-import logging
-import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +12,12 @@ import numpy as np
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.folders import OVERWRITE, OutputFolder, reporting
 from jaxrobust.core.paths import check_size, listing
+from jaxrobust.policies.formats.orbax import MAX_WEIGHT_BYTES, orbax_checkpointer, read_checkpoint
 
 FORMAT_VERSION = 1
 MANIFEST = "policy.json"
 WEIGHTS = "weights"
 MAX_MANIFEST_BYTES = 32 << 20
-MAX_WEIGHT_BYTES = 1 << 30
 _IN_SEQUENCE = re.compile(r"((step|checkpoint|ckpt|itr|epoch)s?[-_]?)?\d+")
 
 Arrays = Mapping[str, np.ndarray]
@@ -62,7 +59,7 @@ def write(path: Path, description: Mapping[str, Any], arrays: Arrays, overwrite:
     with OutputFolder(path).publishing(MANIFEST, replaced=[MANIFEST, WEIGHTS]) as new:
         (new / MANIFEST).write_text(text, encoding="utf-8")
         if arrays:
-            with _checkpointer() as checkpointer:
+            with orbax_checkpointer() as checkpointer:
                 checkpointer.save(new / WEIGHTS, {str(i): x for i, x in enumerate(arrays.values())})
             for marker in (new / WEIGHTS).glob("commit_success.txt"):
                 marker.write_text("")  # It names the folder's full path, and policies get shared.
@@ -81,16 +78,7 @@ def read_arrays(folder: Path, manifest: Mapping[str, Any]) -> Arrays:
         return {}
     if not (folder / WEIGHTS).is_dir():
         raise InputError(f"Its {WEIGHTS} folder is missing.")
-    with _checkpointer() as checkpointer:
-        try:
-            layouts = checkpointer.metadata(folder.absolute() / WEIGHTS).item_metadata.tree.values()
-            size = sum(math.prod(x.shape) * np.dtype(x.dtype).itemsize for x in layouts)
-            check_size("It", size, MAX_WEIGHT_BYTES)
-            stored = checkpointer.restore(folder.absolute() / WEIGHTS)
-        except InputError:
-            raise
-        except Exception:  # Orbax raises the bare class.
-            raise ValueError("its weights cannot be read") from None
+    stored = read_checkpoint(folder / WEIGHTS)
     arrays = {name: np.asarray(stored[str(i)]) for i, name in enumerate(manifest["arrays"])}
     if _digest(arrays) != manifest["digest"]:
         raise ValueError(f"its weights are not those that {MANIFEST} describes")
@@ -106,17 +94,3 @@ def _digest(arrays: Arrays) -> str:
     for array in arrays.values():
         digest.update(f"{array.dtype.name}{list(array.shape)}".encode() + array.tobytes())
     return digest.hexdigest()
-
-
-@contextlib.contextmanager
-def _checkpointer() -> Iterator[Any]:
-    # Orbax would give a root logger that has no handler one, and a later `basicConfig` would do nothing.
-    placeholder = logging.NullHandler()
-    logging.root.addHandler(placeholder)
-    try:
-        import orbax.checkpoint as ocp
-
-        with ocp.PyTreeCheckpointer() as checkpointer:
-            yield checkpointer
-    finally:
-        logging.root.removeHandler(placeholder)

@@ -1,66 +1,18 @@
 """The contents of a Stable-Baselines3 zip: its settings and its tensors."""
 
 import base64
-import io
 import json
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
-
-import numpy as np
+from zipfile import ZipFile
 
 from jaxrobust.core.errors import InputError
-from jaxrobust.core.paths import DAMAGE, check_size
-from jaxrobust.policies.formats.sb3.pickles import Record, unpickle
+from jaxrobust.core.paths import DAMAGE
+from jaxrobust.policies.formats.pickles import unpickle
+from jaxrobust.policies.formats.tensors import MAX_WEIGHT_BYTES, Tensors, extract
 
 MAX_SETTINGS_BYTES = 32 << 20
-MAX_WEIGHT_BYTES = 256 << 20
-
-_STORAGE_TYPES = {"FloatStorage": "<f4", "DoubleStorage": "<f8", "HalfStorage": "<f2"}
-
-
-class Tensors:
-    """A PyTorch state dict. Each tensor is read when it is taken, so `names` are those still unused."""
-
-    def __init__(self, payload: bytes) -> None:
-        if payload.startswith(b"\x80"):
-            raise InputError("Its weights are in the format of PyTorch before 1.6. Load and save it again.")
-        self._zip = ZipFile(io.BytesIO(payload))
-        self._folder = self._zip.namelist()[0].partition("/")[0]
-        self._bytes_read = 0
-        self.records: dict[str, Any] = unpickle(self._member("data.pkl"))
-        if f"{self._folder}/byteorder" in self._zip.namelist() and self._member("byteorder") != b"little":
-            raise InputError("Its weights were saved on a big-endian machine.")
-
-    @property
-    def names(self) -> list[str]:
-        return list(self.records)
-
-    def take(self, name: str) -> np.ndarray:
-        return self.read(self.records.pop(name), name)
-
-    def read(self, record: Any, name: str) -> np.ndarray:
-        match record:
-            case Record(
-                short_name="_rebuild_tensor_v2",
-                args=((_, Record(short_name=storage), str(key), *_), int(offset), shape, strides, *_),
-            ) if storage in _STORAGE_TYPES:
-                values = np.frombuffer(self._member(f"data/{key}"), _STORAGE_TYPES[storage])
-            case _:
-                raise InputError(f"Its entry {name!r} is not a tensor of floating-point numbers.")
-        if len(shape) > 2 or not 0 < math.prod(map(int, shape)) <= values.size:
-            raise ValueError(f"the shape of {name} does not fit its data")
-        # The constructor checks that offset and strides stay inside the buffer.
-        steps = [int(stride) * values.itemsize for stride in strides]
-        return np.ndarray(shape, values.dtype, values, offset * values.itemsize, steps).astype(np.float64)
-
-    def _member(self, name: str) -> bytes:
-        name = f"{self._folder}/{name}"
-        self._bytes_read += self._zip.getinfo(name).file_size
-        check_size("Its actor", self._bytes_read, MAX_WEIGHT_BYTES)
-        return _extract(self._zip, name, MAX_WEIGHT_BYTES)
 
 
 @dataclass(frozen=True)
@@ -85,15 +37,15 @@ class Checkpoint:
         with ZipFile(self.path) as archive:
             for name in (f"{self.folder}{part}.optimizer.pth" for part in ("actor", "policy")):
                 if name in archive.namelist():
-                    return Tensors(_extract(archive, name, MAX_WEIGHT_BYTES))
+                    return Tensors(extract(archive, name, MAX_WEIGHT_BYTES))
         return None
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
     with ZipFile(path) as archive:
         folder = _only_folder(archive.namelist())
-        data = json.loads(_extract(archive, folder + "data", MAX_SETTINGS_BYTES))
-        tensors = Tensors(_extract(archive, folder + "policy.pth", MAX_WEIGHT_BYTES))
+        data = json.loads(extract(archive, folder + "data", MAX_SETTINGS_BYTES))
+        tensors = Tensors(extract(archive, folder + "policy.pth", MAX_WEIGHT_BYTES))
     return Checkpoint(data, tensors, path, folder)
 
 
@@ -120,13 +72,3 @@ def _only_folder(names: list[str]) -> str:
     if not folders:
         raise InputError("It has no policy.pth, so it was not written by Stable-Baselines3's model.save().")
     return folders[0]
-
-
-def _extract(archive: ZipFile, name: str, limit: int) -> bytes:
-    member = archive.getinfo(name)
-    check_size(f"Unpacked, its {name!r}", member.file_size, limit)
-    # zipfile bounds the output of these two methods alone, and only when it is given a size.
-    if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
-        raise InputError("It is compressed by a method other than deflate. Pack it again as a plain zip.")
-    with archive.open(member) as stream:
-        return stream.read(member.file_size)

@@ -1,6 +1,7 @@
 """An agent's forward pass on one observation. These classes hold structure alone; numbers are in `params`."""
 
-from collections.abc import Callable, Mapping
+import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -11,8 +12,9 @@ import numpy as np
 
 from jaxrobust.core.draws import Draws
 from jaxrobust.core.errors import InputError
-from jaxrobust.policies.formats.sb3.spaces import Entries, SavedSpace, without_ones
-from jaxrobust.policies.policy import INVALID_CHOICE, best_choice
+from jaxrobust.policies.formats.sb3.spaces import Entries, SavedSpace, entry_of
+from jaxrobust.policies.policy import INVALID_CHOICE, AnyPolicy, MemoryPolicy, Percept, Policy, best_choice
+from jaxrobust.policies.situation import allowed_actions
 
 Weights = dict[str, Any]
 
@@ -38,28 +40,57 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "Tanh": jnp.tanh,
 }
 SAC_LOG_STD_RANGE = (-20.0, 2.0)
+CNN_STRIDES = (4, 2, 1)
+_RULED_OUT = -1e8  # The logit of a masked choice, as in sb3-contrib.
 
 _product = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
 
 
 @dataclass(frozen=True)
 class Network:
-    """From a raw observation to logits, Q-values or mean actions."""
+    """From an observation to logits, Q-values or mean actions."""
 
     entries: Entries
     activation: str
+    last_activation: str | None = None  # Of the last hidden layer, if it has another.
+    scales_images: bool = True
+    is_masked: bool = False
 
     def __call__(self, params: Weights, observation: Any) -> jax.Array:
-        return _dense(params["output"], self.latent(params, observation))
+        return self.output(params, self.latent(params, observation)[0])
 
-    def latent(self, params: Weights, observation: Any) -> jax.Array:
-        x = jnp.concatenate([_encode(space, _entry(observation, key)) for key, space in self.entries])
-        if statistics := params.get("normalization"):
-            x = (x - statistics["mean"]) * statistics["inverse_std"]
-            x = jnp.clip(x, -statistics["clip"], statistics["clip"])
-        for layer in params["hidden"]:
-            x = ACTIVATIONS[self.activation](_dense(layer, x))
-        return x
+    def latent(self, params: Weights, observation: Any, memory: Any = ()) -> tuple[jax.Array, Any]:
+        """The last hidden layer, and the state of each LSTM layer."""
+        x = jnp.concatenate([self._features(params, key, space, observation) for key, space in self.entries])
+        states = []
+        for layer, (hidden, cell) in zip(params.get("lstm", ()), memory, strict=True):
+            enter, forget, new, leave = jnp.split(_dense(layer, jnp.concatenate([x, hidden])), 4)
+            cell = jax.nn.sigmoid(forget) * cell + jax.nn.sigmoid(enter) * jnp.tanh(new)
+            states.append((x := jax.nn.sigmoid(leave) * jnp.tanh(cell), cell))
+        for number, layer in enumerate(params["hidden"], 1):
+            is_last = number == len(params["hidden"])
+            x = ACTIVATIONS[(is_last and self.last_activation) or self.activation](_dense(layer, x))
+        return x, states
+
+    def output(self, params: Weights, latent: jax.Array) -> jax.Array:
+        output = _dense(params["output"], latent)
+        if not self.is_masked or (allowed := allowed_actions()) is None:
+            return output
+        if allowed.shape != output.shape:
+            raise InputError(f"The agent scores {output.size} choices, but the mask has {allowed.size}.")
+        return jnp.where(allowed, output, _RULED_OUT)
+
+    def _features(self, params: Weights, key: str | None, space: SavedSpace, observation: Any) -> jax.Array:
+        x = space.shaped(entry_of(observation, key))
+        if space.counts:
+            return _one_hot(x.ravel(), space.counts)
+        x = x / 255 if space.is_image and self.scales_images else x
+        if (layers := params.get("cnn", {}).get(key or "")) is None:
+            return x.ravel()
+        for layer, stride in zip(layers[:-1], CNN_STRIDES, strict=True):
+            x = jax.lax.conv(x[None], layer["weight"], (stride, stride), "VALID", precision="highest")[0]
+            x = jax.nn.relu(x + layer["bias"][:, None, None])
+        return jax.nn.relu(_dense(layers[-1], x.ravel()))
 
 
 @dataclass(frozen=True)
@@ -73,8 +104,10 @@ class Actor:
     sampling: Literal["softmax", "epsilon", "fixed_std", "network_std", "gsde"] | None
 
     def __call__(self, params: Weights, observation: Any, key: jax.Array) -> Any:
-        latent = self.network.latent(params, observation)
-        output = _dense(params["output"], latent)
+        return self.choose(params, self.network.latent(params, observation)[0], key)
+
+    def choose(self, params: Weights, latent: jax.Array, key: jax.Array) -> Any:
+        output = self.network.output(params, latent)
         if self.space.kind == "Box":
             action = self._continuous(params, latent, output, key)
         elif self.space.kind == "MultiBinary":
@@ -116,25 +149,43 @@ class Actor:
         return jnp.stack([best_choice(part) for part in jnp.split(scores, np.cumsum(self.space.counts)[:-1])])
 
 
+@dataclass(frozen=True)
+class Recurrent:
+    """A `MemoryPolicy`'s `apply` for an actor with LSTM layers or, without a key, its `logits`."""
+
+    actor: Actor
+
+    def __call__(self, params: Weights, memory: Any, percept: Percept, key: jax.Array | None = None) -> Any:
+        (states, first_key), network = memory, self.actor.network
+        latent, states = network.latent(params, percept.observation, states)
+        if key is None:
+            return network.output(params, latent)
+        action = self.actor.choose(params, latent, first_key if self.actor.sampling == "gsde" else key)
+        return action, (states, first_key)
+
+
+def as_agent(actor: Actor, weights: Weights, name: str) -> AnyPolicy:
+    """The greedy policy. With gSDE it keeps its key, as `predict` never draws a new exploration matrix."""
+    params = jax.tree.map(lambda values: jnp.asarray(values, jnp.float32), weights)
+    greedy, has_logits = dataclasses.replace(actor, sampling=None), actor.space.kind == "Discrete"
+    if "lstm" not in params:
+        logits, sample = actor.network if has_logits else None, actor if actor.sampling else None
+        return Policy(greedy, params, logits, name, sample, keeps_key=actor.sampling == "gsde")
+    apply = Recurrent(greedy)
+    return MemoryPolicy(
+        _at_rest, apply, params, name, sample=Recurrent(actor), logits=apply if has_logits else None
+    )
+
+
+def _at_rest(params: Weights, key: jax.Array) -> Any:
+    return [(jnp.zeros(layer["bias"].size // 4, jnp.float32),) * 2 for layer in params["lstm"]], key
+
+
 def _dense(layer: Weights, x: jax.Array) -> jax.Array:
     return _product(x, layer["weight"]) + layer["bias"]
 
 
-def _entry(observation: Any, key: str | None) -> Any:
-    if key is None and isinstance(observation, Mapping):
-        raise InputError("The agent observes an array, but was given a dict.")
-    if key is not None and not (isinstance(observation, Mapping) and key in observation):
-        raise InputError(f"The agent observes a dict with the entry {key!r}, which this observation lacks.")
-    return observation if key is None else observation[key]
-
-
-def _encode(space: SavedSpace, value: Any) -> jax.Array:
-    value = jnp.asarray(value, jnp.float32)
-    if without_ones(value.shape) != without_ones(space.shape):
-        raise InputError(f"The agent takes one observation of shape {space.shape}, not {value.shape}.")
-    value = value.ravel()
-    if not space.counts:
-        return value
-    codes = [jnp.trunc(entry) == jnp.arange(count) for entry, count in zip(value, space.counts, strict=True)]
+def _one_hot(value: jax.Array, counts: tuple[int, ...]) -> jax.Array:
+    codes = [jnp.trunc(entry) == jnp.arange(count) for entry, count in zip(value, counts, strict=True)]
     # A value outside the space has no code, and all zeros would pass for one.
     return jnp.concatenate([jnp.where(code.any(), code.astype(jnp.float32), jnp.nan) for code in codes])

@@ -9,14 +9,13 @@ import numpy as np
 
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.paths import check_size, listing, reading
+from jaxrobust.policies.formats.pickles import to_array, unpickle
 from jaxrobust.policies.formats.sb3 import folders
-from jaxrobust.policies.formats.sb3.algorithms import is_on_policy
 from jaxrobust.policies.formats.sb3.archive import MAX_SETTINGS_BYTES, Checkpoint
 from jaxrobust.policies.formats.sb3.network import Weights
-from jaxrobust.policies.formats.sb3.pickles import to_array, unpickle
 from jaxrobust.policies.formats.sb3.spaces import Entries, SavedSpace, by_entry, without_ones
 
-_REMEDY = "Pass normalization=PATH, or normalization=False if its observations were not normalised."
+REMEDY = "Pass normalization=PATH, or normalization=False if its observations were not normalised."
 _SQUARES = ("exp_avg_sq", "square_avg")
 _STANDARD_SIZES = (0.65, 1.7)  # The range in which `_input_sizes` puts inputs of mean 0 and deviation 1.
 _WITH_CONTACT_FORCES, _CONTACT_CHANNELS = (111, 113, 376, 378), 84  # Sizes of observations that end in them.
@@ -36,11 +35,11 @@ def find_statistics(path: Path, used: bool | None) -> Path | None:
             return certain
     if candidates:
         files = listing(candidates)
-        raise InputError(f"It is unclear whether its VecNormalize statistics are in {files}. {_REMEDY}")
+        raise InputError(f"It is unclear whether its VecNormalize statistics are in {files}. {REMEDY}")
     if used:
         expected = Path(path.stem, "vecnormalize.pkl")
         raise InputError(
-            f"It seems to be trained with VecNormalize, but {expected} is not beside it. {_REMEDY}"
+            f"It seems to be trained with VecNormalize, but {expected} is not beside it. {REMEDY}"
         )
     return None
 
@@ -49,7 +48,7 @@ def used_normalization(checkpoint: Checkpoint, entries: Entries) -> bool | None:
     """Whether a checkpoint shows signs of VecNormalize. None if it cannot tell."""
     trained = checkpoint.data.get("_last_obs") is not None
     has_original = checkpoint.data.get("_last_original_obs") is not None
-    if is_on_policy(checkpoint):
+    if "buffer_size" not in checkpoint.data:  # It is on-policy.
         return has_original or (False if trained else None)
     if not has_original:
         return None

@@ -1,15 +1,19 @@
 """The spaces that an agent was trained on, and whether an environment's fit them."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import gymnasium
+import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import spaces as gymnax_spaces
 
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.spaces import bounds_of
-from jaxrobust.policies.formats.sb3.pickles import Record, to_array
+from jaxrobust.policies.formats.pickles import Record, to_array
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class SavedSpace:
     counts: tuple[int, ...] = ()  # The number of choices in each entry of a Discrete or MultiDiscrete.
     low: Any = field(default=None, compare=False, repr=False)
     high: Any = field(default=None, compare=False, repr=False)
+    is_image: bool = False  # An agent has the colours of one first.
 
     @property
     def size(self) -> int:
@@ -30,6 +35,15 @@ class SavedSpace:
     def width(self) -> int:
         """How many of a network's inputs or outputs stand for it."""
         return sum(self.counts) or self.size
+
+    def shaped(self, value: Any) -> jax.Array:
+        """One observation in this shape, as floats."""
+        value = jnp.asarray(value, jnp.float32)
+        if self.is_image and value.shape != self.shape == (value.shape[-1], *value.shape[:-1]):
+            return jnp.moveaxis(value, -1, 0)
+        if without_ones(value.shape) != without_ones(self.shape):
+            raise InputError(f"The agent takes one observation of shape {self.shape}, not {value.shape}.")
+        return value.reshape(self.shape)
 
     def __str__(self) -> str:
         if self.counts:
@@ -46,6 +60,39 @@ def by_entry(value: Any) -> dict[Any, Any]:
     return value if isinstance(value, dict) else {None: value}
 
 
+def entry_of(observation: Any, key: str | None) -> Any:
+    if key is None and isinstance(observation, Mapping):
+        raise InputError("The agent observes an array, but was given a dict.")
+    if key is not None and not (isinstance(observation, Mapping) and key in observation):
+        raise InputError(f"The agent observes a dict with the entry {key!r}, which this observation lacks.")
+    return observation if key is None else observation[key]
+
+
+def live_entries(space: Any) -> Entries | None:
+    """Of a model in memory. None for a space that Stable-Baselines3 does not take."""
+    parts = by_entry(dict(space.spaces) if isinstance(space, gymnasium.spaces.Dict) else space)
+    entries = tuple((key, found) for key, part in parts.items() if (found := _live_space(part)))
+    return entries if len(entries) == len(parts) else None
+
+
+def _live_space(space: Any) -> SavedSpace | None:
+    match space:
+        case gymnasium.spaces.Box():
+            return _box(space.low, space.high)
+        case gymnasium.spaces.MultiBinary():
+            return SavedSpace("MultiBinary", space.shape)
+        case gymnasium.spaces.Discrete() if not space.start:
+            return SavedSpace("Discrete", (), (int(space.n),))
+        case gymnasium.spaces.MultiDiscrete() if not space.start.any():
+            return SavedSpace("MultiDiscrete", space.shape, tuple(space.nvec.ravel().tolist()))
+    return None
+
+
+def _box(low: np.ndarray, high: np.ndarray) -> SavedSpace:
+    is_image = low.ndim == 3 and low.dtype == np.uint8 and not low.any() and bool((high == 255).all())
+    return SavedSpace("Box", low.shape, low=low, high=high.reshape(low.shape), is_image=is_image)
+
+
 def read_entries(record: Record) -> Entries:
     spaces = record.state["spaces"] if record.short_name == "Dict" else record
     return tuple((key, read_space(space)) for key, space in by_entry(spaces).items())
@@ -56,10 +103,7 @@ def read_space(record: Record) -> SavedSpace:
     if not record.name.startswith(("gym.", "gymnasium.")):
         raise InputError(f"Its space {record.name} is not one of Gymnasium's own.")
     if kind == "Box":
-        low, high = to_array(state["low"]), to_array(state["high"])
-        if low.ndim == 3 and low.dtype == np.uint8 and not low.any() and (high == 255).all():
-            raise InputError("It observes images. Only MLP policies on plain numbers can be loaded.")
-        return SavedSpace(kind, low.shape, low=low, high=high.reshape(low.shape))
+        return _box(to_array(state["low"]), to_array(state["high"]))
     if kind == "MultiBinary":
         return SavedSpace(kind, tuple(map(int, state["_shape" if "_shape" in state else "shape"])))
     if kind not in ("Discrete", "MultiDiscrete"):
@@ -119,6 +163,8 @@ def _from_gymnax(space: Any) -> SavedSpace:
 
 
 def _fits(ours: SavedSpace, theirs: SavedSpace) -> bool:
+    if ours.is_image and theirs.shape == (*ours.shape[1:], ours.shape[0]):
+        return True
     if without_ones(ours.shape) != without_ones(theirs.shape):
         return False
     # gymnax has no MultiDiscrete or MultiBinary, so a Box of the same range stands for them.

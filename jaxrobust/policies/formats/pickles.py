@@ -2,8 +2,9 @@
 
 import pickletools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -28,17 +29,19 @@ class Record:
         return self.name.rpartition(".")[2]
 
 
-def unpickle(payload: bytes) -> Any:
+def unpickle(payload: bytes | BinaryIO, on_storage: Callable[[Any], None] = lambda _: None) -> Any:
     """The pickled value as plain containers, with a `Record` in place of every other object.
 
     `pickle.Unpickler` could be given inert classes, but a small file can still make it allocate
-    gigabytes or hash without end.
+    gigabytes or hash without end. `on_storage` is told of each reference to data outside the pickle.
     """
     machine = _Machine()
     for count, (operation, argument, _) in enumerate(pickletools.genops(payload)):
         if count > MAX_OPERATIONS:
             raise InputError(f"It holds a pickle of more than {MAX_OPERATIONS:,} operations.")
         machine.run(operation.name, argument)
+        if operation.name == "BINPERSID" and isinstance(machine.stack[-1], tuple):
+            on_storage(machine.stack[-1])
     return machine.stack.pop()
 
 
@@ -116,8 +119,8 @@ class _Machine:
                 return Record(argument.replace(" ", ".")[:200])
             case "STACK_GLOBAL":
                 return Record(".".join(part[:100] for part in self._take(2)))
-            case "BINPERSID":
-                return self.stack.pop()
+            case "BINPERSID":  # PyTorch's old format refers to a module's class with its source.
+                return reference[1] if (reference := self.stack.pop())[0] == "module" else reference
             case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
                 function, args, *_ = self._take(3 if operation == "NEWOBJ_EX" else 2)
                 return {} if function.name == "collections.OrderedDict" else Record(function.name, args)

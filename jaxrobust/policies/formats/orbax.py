@@ -1,0 +1,47 @@
+"""Orbax checkpoints, in which saved policies and brax keep their arrays."""
+
+import contextlib
+import logging
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrobust.core.errors import InputError
+from jaxrobust.core.paths import check_size
+
+MAX_WEIGHT_BYTES = 1 << 30
+
+
+def read_checkpoint(folder: Path) -> Any:
+    """As NumPy arrays, whichever devices they were saved from."""
+    with orbax_checkpointer() as checkpointer:
+        from orbax.checkpoint import RestoreArgs
+
+        try:
+            layouts = checkpointer.metadata(folder.absolute()).item_metadata.tree
+            size = sum(math.prod(x.shape) * np.dtype(x.dtype).itemsize for x in jax.tree.leaves(layouts))
+            check_size("It", size, MAX_WEIGHT_BYTES)
+            as_numpy = jax.tree.map(lambda _: RestoreArgs(restore_type=np.ndarray), layouts)
+            return checkpointer.restore(folder.absolute(), restore_args=as_numpy)
+        except InputError:
+            raise
+        except Exception:  # Orbax raises the bare class.
+            raise ValueError("its weights cannot be read") from None
+
+
+@contextlib.contextmanager
+def orbax_checkpointer() -> Iterator[Any]:
+    # Orbax would give a root logger that has no handler one, and a later `basicConfig` would do nothing.
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    try:
+        import orbax.checkpoint as ocp
+
+        with ocp.PyTreeCheckpointer() as checkpointer:
+            yield checkpointer
+    finally:
+        logging.root.removeHandler(placeholder)
