@@ -16,6 +16,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXTRAS = {
     "checkpoints.md": ["stable_baselines3"],
     "interop.md": ["mujoco_playground", "stable_baselines3"],
+    "other-formats.md": ["onnx", "torch"],
     "robots.md": ["mujoco"],
     "training.md": ["rejax"],
 }
