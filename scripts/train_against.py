@@ -20,20 +20,21 @@ AUDIT = {"include": ["observation", "action"], "progress": False}
 
 
 def with_rejax(seed, disturbance=None, scenario=None):
-    steps = 4096 * (200 if scenario is None else 1000)
+    envs = 64 if scenario is None else 256  # Under faults, an update needs more episodes.
+    steps = 200 * 64 * envs
     [policy], _ = jxr.train(
         "ppo",
         jxr.wrap(ENV, disturbance, scenario=scenario),
         seed=seed,
         total_timesteps=steps,
         eval_freq=steps,
-        num_envs=64,
+        num_envs=envs,
         num_steps=64,
         num_minibatches=8,
         num_epochs=4,
         gamma=0.95,
         learning_rate=1e-3,
-        ent_coef=0.0,
+        ent_coef=0.003,
         normalize_observations=True,
         normalize_rewards=True,
         agent_kwargs={"hidden_layer_sizes": (32, 32), "activation": "tanh"},
@@ -65,9 +66,7 @@ def figures(policy):
 
 def before_and_after(train, seed):
     audit, before = figures(train(seed))
-    # An attack in half of the steps, at twice the budget that broke the first agent.
-    attack = audit.attack.scaled(2).replace(probability=0.5)
-    _, after = figures(train(seed, attack, audit.scenario()))
+    _, after = figures(train(seed, audit.attack.replace(probability=0.5), audit.scenario()))
     return pd.concat({"before": pd.Series(before), "after": pd.Series(after)})
 
 
@@ -76,7 +75,7 @@ if __name__ == "__main__":
     table = pd.DataFrame(
         [before_and_after({"rejax": with_rejax, "sb3": with_sb3}[library], n) for n in range(seeds)]
     )
-    table["ratio"] = table["after", "breaks at"] / table["before", "breaks at"]
+    table["after", "ratio"] = table["after", "breaks at"] / table["before", "breaks at"]
     print(table.to_string(float_format="{:.3g}".format))
     Path("runs/train_against").mkdir(parents=True, exist_ok=True)
     table.to_csv(f"runs/train_against/{library}.csv")

@@ -78,7 +78,7 @@ class Audit(BaseResult, kind="audit"):
         points = self.summary.query("disturbance == 'LearnedAttack' and breaking_point > 0")["breaking_point"]
         return attack.replace(epsilon=points.item() * scales.to_numpy()) if len(points) else attack
 
-    def scenario(self, faults: int = 6, reach: float = 3) -> Scenario:
+    def scenario(self, faults: int = 6, reach: float = 2) -> Scenario:
         """To train under: the weakest `faults` but attacks, each up to `reach` times its breaking point."""
         if "faults" not in self.tables:
             raise InputError("This audit was saved without its faults' definitions. Run it again.")

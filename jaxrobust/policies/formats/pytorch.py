@@ -46,7 +46,7 @@ def is_state_dict(value: Any) -> bool:
 def converted(module: Any, call: Callable[..., Any] | None, carry: Any, name: str) -> AnyPolicy:
     """As the module is now. It gets a batch of one observation."""
     converter = _Converter(module, call, carry)
-    first = {f"state{n}": x.numpy() for n, x in enumerate(converter.state)}
+    first = {f"state{n}": x.numpy().ravel() for n, x in enumerate(converter.state)}
     return policy_of(
         converter.actor_for, None, (lambda: jax.tree.map(jnp.asarray, first)) if first else None, name
     )

@@ -23,7 +23,9 @@ _CURIOSITY = 0.05  # As a share of the undisturbed measure.
 _SCOUTING_ROUNDS, _TRIAL_ROUNDS = 20, 5
 _PROMISING, _CLEAR, _NEGLIGIBLE = 0.8, 0.25, 0.005  # Shares of harm.
 _HEATS, _HEAT_STEPS, _SHARE_FOR_HEATS, _LEAST_EPISODES = 6, 25_000, 0.2, 4
+_EARLY = 0.75  # As a share of an undisturbed episode.
 _CHEAP_FINALISTS = 3
+_SCOUTS, _STEPS_FOR_SCOUTS = 3, 1_000_000  # With fewer steps left, one must do.
 _ERRATIC, _EPISODES_IF_ERRATIC = 0.1, 3  # The first is a standard deviation, as a share of the harm.
 
 Named = tuple[str, Learned]
@@ -52,7 +54,7 @@ class AttackSearch:
         """The most harmful attack, and how it was found."""
         cheap = self._cheap()
         first, *others = self._strategies
-        self._refine(self._scout(first, _start(first, cheap), _CURIOSITY * abs(self._unharmed)))
+        self._refine(self._best_scout(first, _start(first, cheap)))
         self._challenge(second := others[0] if others else first, _start(second, cheap))
         best = sorted((each for each in self._lineages if each.rounds), key=lambda each: each.level)[:2]
         finalists = cheap[:_CHEAP_FINALISTS] + [pair for each in best for pair in _finalists(each)]
@@ -92,6 +94,17 @@ class AttackSearch:
         self._unharmed, self.length = found.means[0], found.lengths[1:].mean()
         return [list(attacks.items())[each] for each in np.argsort(found.means[1:], kind="stable")]
 
+    def _best_scout(self, strategy: Strategy, start: np.ndarray) -> Lineage:
+        """Unless the first ends episodes early, others try without curiosity. Each finds its own way."""
+        duel, scouts = self._duel, [self._scout(strategy, start, _CURIOSITY * abs(self._unharmed))]
+        ends_early = scouts[0].length < _EARLY * min(self._short, float(duel.senses.length))
+        while not ends_early and len(scouts) < _SCOUTS and duel.steps_left > _STEPS_FOR_SCOUTS:
+            scouts.append(self._scout(strategy, start, 0))
+        if len(scouts) == 1:
+            return scouts[0]
+        episodes = duel.episodes_for(self._heat, len(scouts), float(duel.senses.length), _LEAST_EPISODES)
+        return scouts[duel.run([strategy(each.mean) for each in scouts], episodes).means.argmin()]
+
     def _scout(self, strategy: Strategy, start: np.ndarray, curiosity: float) -> Lineage:
         """Linear adversaries on short episodes, with at most half of the steps that are left."""
         scout = self._lineage(strategy, start, Course(strategy.linear, 1, self._short, curiosity))
@@ -101,8 +114,8 @@ class AttackSearch:
         """All weights, for harm alone, on whole episodes unless their first part shows the harm clearly."""
         is_clear = scout.rounds and self._unharmed - scout.level > _CLEAR * abs(self._unharmed)
         horizon = min(2 * self._short, self._duel.horizon) if is_clear else self._duel.horizon
-        if scout.length > 0.9 * self._short:  # Its episodes were cut, so these will be longer.
-            self.length = min(horizon, float(self._duel.senses.length))
+        was_cut = scout.length > 0.9 * self._short  # Then these episodes will be longer.
+        self.length = min(horizon, float(self._duel.senses.length)) if was_cut else scout.length
         self._evolve(self._lineage(scout.strategy, scout.shrunk, Course(len(scout.mean), 0.6, horizon)))
 
     def _challenge(self, strategy: Strategy, start: np.ndarray) -> None:
@@ -123,7 +136,7 @@ class AttackSearch:
         duel, sign = self._duel, self._duel.objective.sign
         while lineage.rounds < rounds and not lineage.is_stalled(self._unharmed):
             if duel.steps_left < lineage.cost + _HEATS * self._heat:
-                self.was_cut_short |= len(self._lineages) <= 2
+                self.was_cut_short |= lineage.course.varied > lineage.strategy.linear and lineage.rounds > 0
                 break
             means = lineage.step().means
             row: dict[str, Any] = {"steps": duel.trials.steps, "lineage": self._lineages.index(lineage)}

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import stats
 
 from jaxrobust.disturbances.learned import Learned
 from jaxrobust.studies.machinery.budgets import Strategy
@@ -11,8 +12,8 @@ from jaxrobust.studies.machinery.duel import Duel, Round
 _ROUND_STEPS = 12_000
 _CANDIDATES, _SEVERAL = (48, 128), 4  # The most is for episodes so short that each candidate gets several.
 _MOST_CORRELATED = 64  # Weights. The rounds are too few to learn the covariances of more.
-_SMOOTHED, _PATIENCE = 3, 6  # Rounds.
-_MORE_HARM, _MORE_STRAYING = 0.005, 0.1  # The least progress, as shares.
+_SMOOTHED, _FEWEST_ROUNDS = 3, 9  # Rounds.
+_MORE_HARM, _MORE_STRAYING = 0.005, 0.2  # The least progress, as shares.
 
 
 class Course(NamedTuple):
@@ -91,13 +92,12 @@ class Lineage:
         return found
 
     def is_stalled(self, unharmed: float) -> bool:
-        """Whether its latest rounds have added next to no harm, nor any straying that it seeks."""
-        if self.rounds < _PATIENCE + _SMOOTHED:
+        """Whether its latest rounds have surely added next to no harm, nor any straying that it seeks."""
+        if self.rounds < _FEWEST_ROUNDS:
             return False
-        windows = np.lib.stride_tricks.sliding_window_view(self._levels, _SMOOTHED, axis=0)
-        (levels, strayed), earlier = windows.mean(-1).T, slice(-_PATIENCE)
-        harms_more = levels[earlier].min() - levels.min() > _MORE_HARM * abs(unharmed - levels.min())
-        strays_more = strayed.max() > (1 + _MORE_STRAYING) * strayed[earlier].max()
+        levels, strayed = np.transpose(self._levels[-max(_FEWEST_ROUNDS - 2, self.rounds // 2) :])
+        harms_more = _possible_rise(-levels) > _MORE_HARM * abs(unharmed - self.level)
+        strays_more = _possible_rise(strayed) > _MORE_STRAYING * strayed.mean()
         return not (harms_more or (strays_more and (self.course.curiosity or not np.ptp(levels))))
 
     def _ranked(self, found: Round, points: np.ndarray) -> np.ndarray:
@@ -110,3 +110,9 @@ class Lineage:
 
     def _weights(self, point: np.ndarray) -> np.ndarray:
         return np.r_[point * self._sizes, self._start[len(point) :]]
+
+
+def _possible_rise(values: np.ndarray) -> float:
+    """Their trend plus its standard error, which gives noisy rounds the benefit of the doubt."""
+    trend = stats.linregress(np.linspace(0, 1, len(values)), values)
+    return float(trend.slope + np.nan_to_num(trend.stderr))

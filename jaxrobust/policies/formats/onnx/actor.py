@@ -29,11 +29,17 @@ class Actor:
     advice: str = "Choose one with output=."
 
     def start(self) -> Memory:
-        return {name: ports.zeros(self.graph.inputs[name]) for name in self.state}
+        """Memory is kept flat, which a CPU steps faster."""
+        return {name: ports.zeros(self.graph.inputs[name]).ravel() for name in self.state}
 
     def feeds(self, memory: Memory, observation: Observation) -> dict[str, jax.Array]:
         read = self.graph.needed([*self.candidates, *self.state.values()])[1] - self.state.keys()
-        inputs, feeds = {name: port for name, port in self.graph.inputs.items() if name in read}, dict(memory)
+        inputs = {name: port for name, port in self.graph.inputs.items() if name in read}
+        feeds = {
+            name: x.reshape(ports.zeros(port).shape)
+            for name, port in self.graph.inputs.items()
+            if (x := memory.get(name)) is not None
+        }
         if mask := inputs.pop(ports.MASKS, None):
             allowed = (now := situation()) and now.adapter.action_mask(now.state, now.params)
             feeds[ports.MASKS] = ports.zeros(mask) + (1 if allowed is None else jnp.ravel(allowed))

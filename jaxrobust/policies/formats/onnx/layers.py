@@ -158,10 +158,12 @@ def _recurrent(step: Callable[..., Any], states: int, *activations: str) -> Oper
                 state = step(node, gates, value, state, onward[way], biases[1])
                 return state, state[0]
 
-            state, inputs = tuple(each[way] for each in first), _matmul(x, inward[way], True) + biases[0]
-            if len(x) == 1:
-                state, hidden = advance(state, inputs[0])
-                return hidden[None], *state
+            state = tuple(each[way] for each in first)
+            if x.shape[:2] == (1, 1):  # As vectors, since axes of length one slow a CPU's loops down.
+                inputs = _matmul(x.ravel(), inward[way], True) + biases[0]
+                state, hidden = advance([each.ravel() for each in state], inputs)
+                return hidden[None, None], *(each[None] for each in state)
+            inputs = _matmul(x, inward[way], True) + biases[0]
             state, hidden = lax.scan(
                 advance, state, inputs, reverse=way == 1 or node.get("direction") == "reverse"
             )
