@@ -139,7 +139,7 @@ class Counting(nnx.Module):
         (ActorCritic, "needs its weights"),
         (Counting, "changes its own count"),
         (lambda: jxr.from_network(Counting(), {}), "Only a Linen module takes variables"),
-        (lambda: jxr.from_network(jnp.tanh), "Expected a Flax or Equinox module"),
+        (lambda: jxr.from_network(jnp.tanh), "Expected a Flax, Equinox or PyTorch module"),
         (lambda: jxr.from_network(Counting(), call=lambda _, x: (x, x), logits=True), "one score for each"),
         (lambda: jxr.from_network(Counting(), call=lambda _, c, x: x, carry=0), r"return \(carry, output\)"),
     ],

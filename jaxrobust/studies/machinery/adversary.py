@@ -24,7 +24,6 @@ _SCOUTING_ROUNDS, _TRIAL_ROUNDS = 20, 5
 _PROMISING, _CLEAR, _NEGLIGIBLE = 0.8, 0.25, 0.005  # Shares of harm.
 _HEATS, _HEAT_STEPS, _SHARE_FOR_HEATS, _LEAST_EPISODES = 6, 25_000, 0.2, 4
 _EARLY = 0.75  # As a share of an undisturbed episode.
-_CHEAP_FINALISTS = 3
 _SCOUTS, _STEPS_FOR_SCOUTS = 3, 1_000_000  # With fewer steps left, one must do.
 _ERRATIC, _EPISODES_IF_ERRATIC = 0.1, 3  # The first is a standard deviation, as a share of the harm.
 
@@ -57,7 +56,7 @@ class AttackSearch:
         self._refine(self._best_scout(first, _start(first, cheap)))
         self._challenge(second := others[0] if others else first, _start(second, cheap))
         best = sorted((each for each in self._lineages if each.rounds), key=lambda each: each.level)[:2]
-        finalists = cheap[:_CHEAP_FINALISTS] + [pair for each in best for pair in _finalists(each)]
+        finalists = cheap + [pair for each in best for pair in _finalists(each)]
         if plan := planned(self._duel, self._budget):
             finalists.append((DIRECT, plan))
         winner, values = self._race(finalists)
@@ -72,7 +71,8 @@ class AttackSearch:
         """What the first lineage alone finds, with one program. The duel's steps are all for it."""
         strategy, self._heat = self._strategies[0], 0
         start = strategy.constant(0) if strategy.name == DIRECT else strategy.reflex("change", -0.5)
-        self._unharmed = self._duel.run([None, strategy(start)], _LEAST_EPISODES, self._short).means[0]
+        found = self._duel.run([None, strategy(start)], 3 * _LEAST_EPISODES, self._short)
+        self._unharmed, self._starts_matter = found.means[0], found.starts_matter
         course = Course(strategy.linear, 1, self._short, _CURIOSITY * abs(self._unharmed))
         scout = self._evolve(self._lineage(strategy, start, course), _SCOUTING_ROUNDS)
         if not scout.rounds:
@@ -92,6 +92,7 @@ class AttackSearch:
         found = duel.run([None, *attacks.values()], episodes)
         self.cheap = dict(zip([UNHARMED, *attacks], duel.objective.sign * found.means, strict=True))
         self._unharmed, self.length = found.means[0], found.lengths[1:].mean()
+        self._starts_matter = found.starts_matter
         return [list(attacks.items())[each] for each in np.argsort(found.means[1:], kind="stable")]
 
     def _best_scout(self, strategy: Strategy, start: np.ndarray) -> Lineage:
@@ -129,7 +130,9 @@ class AttackSearch:
 
     def _lineage(self, strategy: Strategy, start: np.ndarray, course: Course) -> Lineage:
         seed = int(self._seeds.integers(2**31))
-        self._lineages.append(Lineage(self._duel, strategy, start, course, self.length, seed))
+        self._lineages.append(
+            Lineage(self._duel, strategy, start, course, self.length, seed, self._starts_matter)
+        )
         return self._lineages[-1]
 
     def _evolve(self, lineage: Lineage, rounds: float = math.inf) -> Lineage:
@@ -149,8 +152,10 @@ class AttackSearch:
     def _race(self, finalists: list[Named]) -> tuple[Named, np.ndarray]:
         """The winner on new episodes, and its values. One that cannot beat the leader by much drops out."""
         duel, met, self.length = self._duel, np.empty((len(finalists), 0)), float(self._duel.senses.length)
-        for most in np.geomspace(len(finalists), 1, _HEATS + 1).round().astype(int)[1:]:
-            episodes = duel.episodes_for(self._heat, len(finalists), self.length, _LEAST_EPISODES)
+        for heat, most in enumerate(np.linspace(len(finalists), 1, _HEATS + 1).round().astype(int)[1:]):
+            # A close race gets more of the steps that are left.
+            steps = max(min(self._heat * 2**heat, duel.steps_left / (_HEATS - heat)), self._heat)
+            episodes = duel.episodes_for(steps, len(finalists), self.length, _LEAST_EPISODES)
             found = duel.run([attack for _, attack in finalists], episodes)
             met = np.c_[met, found.values]
             leader, *rest = np.argsort(met.mean(-1), kind="stable")

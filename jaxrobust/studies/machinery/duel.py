@@ -24,6 +24,7 @@ from jaxrobust.studies.machinery.trials import Trials
 
 SHORT = 250  # Steps. Most attacks show what they do by then, at a fraction of a long episode's cost.
 _STRAYED, _USUAL_POINTS = "_strayed", 128
+_CLEARLY = 5  # A ratio of variances.
 _USUAL_ROWS, _MOST_ROWS = 128, 4096
 
 
@@ -35,6 +36,21 @@ class Round(NamedTuple):
     @property
     def means(self) -> np.ndarray:
         return self.values.mean(-1)
+
+    @property
+    def starts_matter(self) -> bool:
+        """Whether episodes differ far more from each other, under all attacks alike, than by chance."""
+        rest = self.values - self.means[:, None]
+        shared = rest.mean(0)
+        return bool((len(rest) - 1) * shared.var() > _CLEARLY * (rest - shared).var())
+
+    def levelled(self, teams: np.ndarray) -> "Round":
+        """Less the luck of each team's episodes."""
+
+        def level(values: np.ndarray) -> np.ndarray:
+            return values - (np.bincount(teams, values) / np.bincount(teams))[teams] + values.mean()
+
+        return Round(level(self.means)[:, None], np.exp(level(np.log(self.strayed + 1e-6))), self.lengths)
 
 
 class Duel:
@@ -70,12 +86,22 @@ class Duel:
             return False
         return True
 
-    def run(self, attacks: Sequence[Learned | None], episodes: int, horizon: int | None = None) -> Round:
-        """None stands for no attack. Episodes are cut at a shorter `horizon`, and their returns extended."""
-        horizon = horizon or self.horizon
-        outcomes = self.trials.run(
-            self._fresh(episodes), self._conditions(attacks), self._setup.until(horizon)
-        )
+    def run(
+        self,
+        attacks: Sequence[Learned | None],
+        episodes: int,
+        horizon: int | None = None,
+        teams: np.ndarray | None = None,
+    ) -> Round:
+        """None stands for no attack. Episodes are cut at a shorter `horizon`, and their returns extended.
+
+        With `teams`, only the attacks of one team meet the same episodes.
+        """
+        cases, horizon = self._fresh(episodes), horizon or self.horizon
+        if teams is not None:
+            cases = dataclasses.replace(cases, firsts=(episodes * teams).astype(np.uint32))
+            self._fresh(episodes * int(teams.max()))
+        outcomes = self.trials.run(cases, self._conditions(attacks), self._setup.until(horizon))
         values = self.objective.sign * self.objective.values(outcomes).astype(float)
         if self.objective.name == "return":
             is_cut = (outcomes["ending"] == Ending.TRUNCATED) & (outcomes["length"] == horizon)

@@ -11,6 +11,7 @@ from jaxrobust.studies.machinery.duel import Duel, Round
 
 _ROUND_STEPS = 12_000
 _CANDIDATES, _SEVERAL = (48, 128), 4  # The most is for episodes so short that each candidate gets several.
+_TEAM = 4  # Candidates.
 _MOST_CORRELATED = 64  # Weights. The rounds are too few to learn the covariances of more.
 _SMOOTHED, _FEWEST_ROUNDS = 3, 9  # Rounds.
 _MORE_HARM, _MORE_STRAYING = 0.005, 0.2  # The least progress, as shares.
@@ -32,12 +33,20 @@ class Lineage:
     """`length` is a guess at that of its episodes."""
 
     def __init__(
-        self, duel: Duel, strategy: Strategy, start: np.ndarray, course: Course, length: float, seed: int
+        self,
+        duel: Duel,
+        strategy: Strategy,
+        start: np.ndarray,
+        course: Course,
+        length: float,
+        seed: int,
+        starts_matter: bool,
     ) -> None:
         import cmaes
 
         self.strategy, self.course, self.length = strategy, course, min(length, course.horizon)
         self._duel, self._start, self._sizes = duel, start, strategy.sizes[: course.varied]
+        self._starts_matter = starts_matter
         size = int(np.clip(_ROUND_STEPS / self.length / _SEVERAL, *_CANDIDATES))
         kind = cmaes.CMA if course.varied <= _MOST_CORRELATED else cmaes.SepCMA
         self._search: Any = kind(
@@ -82,7 +91,10 @@ class Lineage:
         points = np.array([search.ask() for _ in range(search.population_size)])
         weights = list(map(self._weights, points))
         episodes = duel.episodes_for(_ROUND_STEPS, len(points), self.length, self.course.episodes)
-        found = duel.run(list(map(self.strategy, weights)), episodes, self.course.horizon)
+        # Where starts matter, a round on a few would teach the attack about those alone.
+        teams = np.arange(len(points)) // _TEAM if self._starts_matter and episodes < _SEVERAL else None
+        found = duel.run(list(map(self.strategy, weights)), episodes, self.course.horizon, teams)
+        found = found if teams is None else found.levelled(teams)
         order = self._ranked(found, points)
         search.tell([(points[each], rank) for rank, each in enumerate(order)])
         better, champion = order[: len(order) // 2], found.means.argmin()
