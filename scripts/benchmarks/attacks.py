@@ -11,8 +11,10 @@ from benchmarks.timing import ROOT, case, timed
 SHARED = ROOT.parent / "shared"
 
 
-def compared(env: str, policy: jxr.Policy, epsilon: np.ndarray, seed: int) -> str:
-    learn = functools.partial(jxr.learn_attack, env, policy, epsilon=epsilon, seed=seed, progress=False)
+def compared(env: str, policy: jxr.Policy, epsilon: np.ndarray, seed: int, episodes: int = 100) -> str:
+    learn = functools.partial(
+        jxr.learn_attack, env, policy, epsilon=epsilon, seed=seed, episodes=episodes, progress=False
+    )
     attack, seconds, _ = timed(learn, repeats=0)
     cheap = [
         jxr.ObservationBias(epsilon),
@@ -20,7 +22,7 @@ def compared(env: str, policy: jxr.Policy, epsilon: np.ndarray, seed: int) -> st
         jxr.ObservationUniformNoise(epsilon),
     ]
     cheap += [jxr.ObservationAttack(epsilon, objective=name) for name in ("lag", "action")]
-    nominal, *others = jxr.evaluate(env, policy, cheap, episodes=100, seed=seed, progress=False).summary[
+    nominal, *others = jxr.evaluate(env, policy, cheap, episodes=episodes, seed=seed, progress=False).summary[
         "mean_return"
     ]
     return (
@@ -47,4 +49,4 @@ def attacks_on_classic_control() -> None:
         policy = jxr.load_policy(folder, env := folder.name.partition("-")[2])
         steps = jxr.evaluate(env, policy, episodes=32, record=32, progress=False).trajectories
         epsilon = 0.2 * steps.filter(regex="^observation").std().to_numpy()
-        print(f"  {folder.name:<30}{compared(env, policy, epsilon, 0)}", flush=True)
+        print(f"  {folder.name:<30}{compared(env, policy, epsilon, 0, episodes=4000)}", flush=True)

@@ -23,6 +23,7 @@ _CURIOSITY = 0.05  # As a share of the undisturbed measure.
 _SCOUTING_ROUNDS, _TRIAL_ROUNDS = 20, 5
 _PROMISING, _CLEAR, _NEGLIGIBLE = 0.8, 0.25, 0.005  # Shares of harm.
 _HEATS, _HEAT_STEPS, _SHARE_FOR_HEATS, _LEAST_EPISODES = 6, 25_000, 0.2, 4
+_UNSEEN = 2  # Episodes.
 _EARLY = 0.75  # As a share of an undisturbed episode.
 _SCOUTS, _STEPS_FOR_SCOUTS = 3, 1_000_000  # With fewer steps left, one must do.
 _ERRATIC, _EPISODES_IF_ERRATIC = 0.1, 3  # The first is a standard deviation, as a share of the harm.
@@ -159,7 +160,8 @@ class AttackSearch:
             found = duel.run([attack for _, attack in finalists], episodes)
             met = np.c_[met, found.values]
             leader, *rest = np.argsort(met.mean(-1), kind="stable")
-            margin = _NEGLIGIBLE * abs(self._unharmed - met[leader].mean())
+            # The leader may yet let a rare episode escape unharmed, which its few have not shown.
+            margin = (_NEGLIGIBLE - _UNSEEN / met.shape[1]) * abs(self._unharmed - met[leader].mean())
             may_lead = statistics.mean(met - met[leader]).low < -margin
             left = [leader, *(each for each in rest if may_lead[each])][:most]
             finalists, met, self.length = (
