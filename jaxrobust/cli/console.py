@@ -1,7 +1,6 @@
 """What all subcommands share: their parser, their messages, and starting JAX."""
 
 import argparse
-import contextlib
 import gc
 import os
 import signal
@@ -70,11 +69,6 @@ def _keep_compilations() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = platformdirs.user_cache_path("jaxrobust")
         settings |= {"jax_compilation_cache_dir": str(folder), "jax_compilation_cache_max_size": CACHE_BYTES}
-        # A full disk leaves an entry without its time of use, after which JAX 0.10 can add no other.
-        with contextlib.suppress(OSError):
-            for entry in folder.glob("*-cache"):
-                if not entry.with_name(f"{entry.name.removesuffix('cache')}atime").exists():
-                    entry.unlink()
     for name, value in settings.items():
         if name.upper() not in os.environ:
             jax.config.update(name, value)

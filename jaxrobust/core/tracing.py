@@ -26,8 +26,8 @@ _BODY_OF = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": 
 _SPENT = {"reduce": {"computation": None}, "remat2": {"policy": None}}
 _MOST_COMPILED_IN = 1024  # Elements. Larger constants of an inner `jit` become arguments, as outer ones do.
 
-Jaxpr = Any  # Open or closed, which are two classes until JAX 0.11.
-Rule = Callable[..., Sequence[Any]]  # From an equation and its operands to its results.
+type Jaxpr = Any  # JAX's, whose variables and parameters it leaves untyped.
+type Rule = Callable[..., Sequence[Any]]  # From an equation and its operands to its results.
 
 
 class Code:
@@ -77,11 +77,10 @@ def trace(function: Callable[..., Tree], *arguments: Tree, call: Call | None = N
     with (call or Call()).tracing(), jax.default_matmul_precision(matmul_precision()):
         # The lambda is new, so JAX cannot answer from an earlier trace of this call.
         closed, output = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*arguments)
-        if _has_hidden_constants(closed.jaxpr):
+        if _has_hidden_constants(closed):
             closed = jax.make_jaxpr(_exposed(closed))(*jax.tree.leaves(arguments))
-    # From JAX 0.11 a jaxpr holds its constants, which would live as long as its compiled program is cached.
-    bare = closed.replace(jaxpr=closed.jaxpr, consts=[None] * len(closed.consts)).jaxpr
-    return Traced(Code(bare), list(closed.consts), output)
+    # A jaxpr holds its constants, which would live as long as its compiled program is cached.
+    return Traced(Code(closed.with_consts([None] * len(closed.consts))), list(closed.consts), output)
 
 
 def matmul_precision() -> str:
@@ -102,10 +101,9 @@ def equations(jaxpr: Jaxpr) -> Iterator[core.JaxprEqn]:
             yield from equations(inner)
 
 
-def interpret(closed: Jaxpr, arguments: Sequence[Any], rule: Rule) -> list[Any]:
+def interpret(jaxpr: Jaxpr, arguments: Sequence[Any], rule: Rule) -> list[Any]:
     """Run a closed jaxpr, with `rule(equation, *operands)` in place of each operation."""
-    jaxpr = closed.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*jaxpr.consts, *arguments], strict=True))
 
     def read(atom: Any) -> Any:
         return atom.val if isinstance(atom, core.Literal) else values[atom]
@@ -215,20 +213,19 @@ def _first_equal(structure: Hashable) -> Hashable:
 
 
 def _parameter(value: Any) -> Hashable:
-    if not isinstance(value, core.ClosedJaxpr | core.Jaxpr):
+    if not isinstance(value, core.Jaxpr):
         return tuple(map(_parameter, value)) if isinstance(value, tuple | list) else value
     if value not in _STRUCTURES:
-        constants = tuple(map(_value, getattr(value, "consts", ())))
-        _STRUCTURES[value] = _structure(getattr(value, "jaxpr", value)), constants
+        _STRUCTURES[value] = _structure(value), tuple(map(_value, value.consts))
     return _STRUCTURES[value]
 
 
 def _outline(value: Any) -> Any:
     """A jaxpr without the Python objects in it, such as callbacks, which each trace may make anew."""
-    if isinstance(value, core.ClosedJaxpr | core.Jaxpr):
-        inputs, operations, outputs = listing(getattr(value, "jaxpr", value), lambda x: _value(x.val))
+    if isinstance(value, core.Jaxpr):
+        inputs, operations, outputs = listing(value, lambda x: _value(x.val))
         steps = [(kind, _outline(given), operands) for kind, given, operands in operations]
-        return inputs, steps, outputs, list(map(_value, getattr(value, "consts", ())))
+        return inputs, steps, outputs, list(map(_value, value.consts))
     if isinstance(value, tuple | list):
         return list(map(_outline, value))
     return value if isinstance(value, int | float | str | np.dtype) else None

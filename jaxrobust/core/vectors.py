@@ -22,7 +22,7 @@ from jaxrobust.core.errors import unknown
 from jaxrobust.core.tracing import unchanged
 
 SWITCH = "JAXROBUST_CPU_REWRITES"
-KNOWN_RELEASES = [(0, 10), (0, 11)]  # Of JAX, for what leans on XLA's internals.
+KNOWN_RELEASES = [(0, 11)]  # Of JAX, for what leans on XLA's internals.
 _MOST_ARRAYS = (
     240  # That a loop reads and writes. Near 250, LLVM takes them all to overlap, and stays scalar.
 )
@@ -64,7 +64,7 @@ def in_few_loops(function: Callable[..., Tree], *arguments: Tree) -> Tree:
     leaves, structure = jax.tree.flatten(arguments)
     scalars = jax.tree.unflatten(structure, [jax.ShapeDtypeStruct((), x.dtype) for x in leaves])
     closed, output = jax.make_jaxpr(function, return_shape=True)(*scalars)
-    jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)
+    jaxpr, _ = dce_jaxpr(closed, [True] * len(closed.out_avals), instantiate=True)
     values = dict(zip(jaxpr.invars, leaves, strict=True))
     for equations, inputs, outputs in _stretches(jaxpr):
         values.update(

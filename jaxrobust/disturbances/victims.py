@@ -91,7 +91,7 @@ class Victim:
             return jax.vjp(lambda x: self.output(unravel(x)).astype(float), signal)[1](weights)
 
         try:
-            is_read = dce_jaxpr(jax.make_jaxpr(slope)(signal, output).jaxpr, [True])[1][-1]
+            is_read = dce_jaxpr(jax.make_jaxpr(slope)(signal, output), [True])[1][-1]
         except (ValueError, TypeError, NotImplementedError):  # As for a call to Python, or a while_loop.
             is_read = False
         return "" if is_read else f"{named} has none with respect to its observation. {_INSTEAD}"

@@ -24,9 +24,8 @@ def digest(*values: Any) -> str:
 
 
 def _pieces(value: Any) -> Iterator[Any]:
-    if isinstance(value, core.ClosedJaxpr | core.Jaxpr):
-        jaxpr: Any = value
-        yield from _pieces([_listed(getattr(jaxpr, "jaxpr", jaxpr)), getattr(value, "consts", [])])
+    if isinstance(value, core.Jaxpr):
+        yield from _pieces([_listed(value), value.consts])
     elif isinstance(value, Mapping):
         yield from _pieces(list(value.items()))
     elif isinstance(value, set | frozenset):

@@ -86,7 +86,7 @@ def play(
 
 def _opened(function: Callable[..., Any], *like: Any) -> tuple[np.ndarray, list[Kernel]]:
     closed, output = jax.make_jaxpr(function, return_shape=True)(*like)
-    calls = [equation for equation in closed.jaxpr.eqns if equation.primitive is simulate_p]
+    calls = [equation for equation in closed.eqns if equation.primitive is simulate_p]
 
     def run(answers: list[Leaves], *arguments: Any) -> Any:
         requests: list[Leaves] = []

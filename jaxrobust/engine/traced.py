@@ -53,7 +53,8 @@ class TracedTask:
         (self.lane, self.fields), names = step.output, tuple(named_fields(lane))
         self.describe = step.code.giving(slice(len(names), None))
         finish = self.trace(episode.finish, self.lane)
-        stages, constants = [], Leaves()
+        stages = []
+        constants: Leaves = []
         for traced in start, step._replace(code=step.code.giving(slice(len(names)))), finish:
             place = len(self._shared) + len(constants)
             stages.append(Stage(traced.code, slice(place, place + len(traced.constants))))

@@ -50,22 +50,14 @@ def _on_host(model: Any, deterministic: bool) -> AnyPolicy:
 
     def act(state: Any, observation: Any, starting: Any, key: jax.Array | None) -> tuple[Any, Any]:
         if (now := situation()) is None:
-            return jax.tree.map(
-                lambda x: x[0], predictor(jax.tree.map(lambda x: np.asarray(x)[None], observation))
-            ), None
+            batch = jax.tree.map(lambda x: np.asarray(x)[None], observation)
+            return jax.tree.map(lambda x: x[0], predictor(batch)), None
         action, mask = zeros_of(now.actions), allowed_actions() if predictor.takes_masks else None
         key = key if try_out(predictor, observation, action, not deterministic) else None
         if start is None:
             return on_host(predictor, as_floats(action), observation, mask, key=key), None
-        return on_host(
-            _Recurrent(predictor, axes),
-            (as_floats(action), state),
-            observation,
-            state,
-            starting,
-            mask,
-            key=key,
-        )
+        recurrent, shapes = _Recurrent(predictor, axes), (as_floats(action), state)
+        return on_host(recurrent, shapes, observation, state, starting, mask, key=key)
 
     if start is None:
         return Policy(lambda _, observation, key: act(None, observation, None, key)[0], name=name)
@@ -151,13 +143,11 @@ def _shaped(observations: Any, space: Any) -> Any:
         parts = getattr(space, "spaces", {})
         return {name: _shaped(part, parts.get(name)) for name, part in observations.items()}
     shape: Any = getattr(space, "shape", None)
-    if (
-        shape is not None
-        and len(shape) == 3
-        and np.shape(observations)[1:] == (*shape[1:], shape[0]) != shape
-    ):
+    if shape is None:
+        return observations
+    if len(shape) == 3 and np.shape(observations)[1:] == (*shape[1:], shape[0]) != shape:
         return np.moveaxis(observations, -1, 1)  # An image with its colours last.
-    fits = shape is not None and math.prod(shape) == np.size(observations[0])
+    fits = math.prod(shape) == np.size(observations[0])
     return np.reshape(observations, (-1, *shape)) if fits else observations
 
 

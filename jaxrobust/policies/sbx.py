@@ -26,12 +26,10 @@ def compiled(model: Any, deterministic: bool) -> Policy:
     policy, observed, space = model.policy, model.observation_space, model.action_space
 
     def apply(_: Any, observation: Any, key: jax.Array, deterministic: bool = deterministic) -> jax.Array:
-        parts = [observation[name] for name in observed] if isinstance(observed, spaces.Dict) else None
-        batch = (
-            jnp.concatenate(list(map(jnp.ravel, parts)))[None]
-            if parts
-            else jnp.reshape(observation, (1, *observed.shape))
-        )
+        if isinstance(observed, spaces.Dict):
+            batch = jnp.concatenate([jnp.ravel(observation[name]) for name in observed])[None]
+        else:
+            batch = jnp.reshape(observation, (1, *observed.shape))
         if deterministic or not (hasattr(policy, "noise_key") or hasattr(model, "exploration_rate")):
             action = policy._predict(batch, deterministic=True)
         elif hasattr(model, "exploration_rate"):
@@ -43,21 +41,17 @@ def compiled(model: Any, deterministic: bool) -> Policy:
         action = action.reshape(space.shape)
         if not isinstance(space, spaces.Box):
             return action
-        return (
-            space.low + (action.clip(-1, 1) + 1) / 2 * (space.high - space.low)
-            if policy.squash_output
-            else action.clip(space.low, space.high)
-        )
+        if policy.squash_output:
+            return space.low + (action.clip(-1, 1) + 1) / 2 * (space.high - space.low)
+        return action.clip(space.low, space.high)
 
     example = jax.tree.map(
         lambda x: np.full(x.shape, 0.5).astype(x.dtype),
         dict(observed) if isinstance(observed, spaces.Dict) else observed,
     )
     with blaming(f"{type(model).__name__}.predict"):
-        ours, theirs = (
-            apply(None, example, jax.random.key(0), True),
-            model.predict(example, deterministic=True)[0],
-        )
+        ours = apply(None, example, jax.random.key(0), True)
+        theirs, _ = model.predict(example, deterministic=True)
     if not np.allclose(ours, theirs, _TOLERANCE, _TOLERANCE):
         raise InputError(f"Compiled, this {type(model).__name__} does not act as its predict does.")
     return Policy(apply, name=type(model).__name__)

@@ -40,8 +40,8 @@ def as_one_kernel(function: Callable[..., Tree], *args: Tree) -> Tree:
         return function(*args)
     # Traced values that it closes over become arguments. The inner `jit` keeps true constants to itself.
     traced, output = jax.make_jaxpr(jax.jit(function), return_shape=True)(*args)
-    run: Any = partial(jax.core.eval_jaxpr, traced.jaxpr)
-    run = _kernel(run) if _is_self_contained(traced.jaxpr) else run
+    run: Any = partial(jax.core.eval_jaxpr, traced)
+    run = _kernel(run) if _is_self_contained(traced) else run
     return jax.tree.unflatten(jax.tree.structure(output), run(traced.consts, *jax.tree.leaves(args)))
 
 
@@ -50,7 +50,7 @@ def with_kernels(function: Callable[..., Tree]) -> Callable[..., Tree]:
 
     def rule(equation: core.JaxprEqn, *operands: Array) -> Sequence[Array]:
         body = equation.primitive.name == "jit" and body_of(equation)
-        if not body or len(body.jaxpr.eqns) < _WORTH_A_KERNEL:
+        if not body or len(body.eqns) < _WORTH_A_KERNEL:
             return unchanged(equation, *operands)
         return as_one_kernel(partial(unchanged, equation), *operands)
 

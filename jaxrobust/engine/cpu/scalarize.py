@@ -69,7 +69,7 @@ def is_small(array: Any) -> bool:
 def _operations(closed: Any) -> int:
     return sum(
         _operations(body) if (body := body_of(e)) else sum(v.aval.size for v in e.outvars if _small(v))
-        for e in closed.jaxpr.eqns
+        for e in closed.eqns
     )
 
 
@@ -114,11 +114,11 @@ def _is_elementwise(equation: Any) -> bool:
 def _drawing(equation: Any) -> Callable[..., Any] | None:
     """Which of our long elementwise functions this calls. Left as calls, they are traced only once."""
     function, body = _DRAWING.get(equation.params.get("name")), body_of(equation)
-    if not (function and body and body.jaxpr.debug_info.func_filename == draws.__file__):
+    if not (function and body and body.debug_info.func_filename == draws.__file__):
         return None
     # Under `vmap` a call keeps its name, but its operands may lie along other axes than its results.
     shapes = {variable.aval.shape for variable in [*equation.invars, *equation.outvars]} - {()}
-    moves_axes = any(each.primitive.name == "transpose" for each in equations(body.jaxpr))
+    moves_axes = any(each.primitive.name == "transpose" for each in equations(body))
     return function if len(shapes) <= 1 and not moves_axes else None
 
 
@@ -257,7 +257,7 @@ def _keep_shared_values(closed: Any, arguments: list[Any]) -> list[Any]:
     never a division. Dividing by a 1 that it cannot see through marks a value to be stored.
     """
     work: dict[Any, int] = {}
-    shared, one = _shared_variables(closed.jaxpr), lax.optimization_barrier(jnp.float32(1))
+    shared, one = _shared_variables(closed), lax.optimization_barrier(jnp.float32(1))
 
     def rule(equation: Any, *operands: Any) -> Sequence[Any]:
         results = unchanged(equation, *operands)

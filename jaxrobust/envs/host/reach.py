@@ -114,4 +114,8 @@ def _restoring(value: Any) -> Callable[[], Any] | None:
 
 def _own(value: Any) -> dict[str, Any] | None:
     """Its attributes, without asking a proxy for them."""
-    return object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else None
+    try:
+        own = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return None
+    return own if isinstance(own, dict) else None

@@ -36,10 +36,8 @@ class AttackSearch:
 
     def __init__(self, duel: Duel, budget: Budget) -> None:
         self._duel, self._budget = duel, budget
-        self._seeds, self._strategies = (
-            np.random.default_rng(duel.trials.given.seed),
-            [budget.direct(duel.senses)],
-        )
+        self._seeds = np.random.default_rng(duel.trials.given.seed)
+        self._strategies = [budget.direct(duel.senses)]
         if budget.on == "observation" and duel.accepts((guided := budget.guided(duel.senses)).blank):
             self._strategies.insert(0, guided)
         self._short = min(int(budget.limits.get("start", 0)) + SHORT, duel.horizon)
@@ -154,8 +152,9 @@ class AttackSearch:
         """The winner on new episodes, and its values. One that cannot beat the leader by much drops out."""
         duel, met, self.length = self._duel, np.empty((len(finalists), 0)), float(self._duel.senses.length)
         for heat, most in enumerate(np.linspace(len(finalists), 1, _HEATS + 1).round().astype(int)[1:]):
-            # A close race gets more of the steps that are left.
-            steps = max(min(self._heat * 2**heat, duel.steps_left / (_HEATS - heat)), self._heat)
+            # A close race gets more of the steps that are left. Half a share is for episodes that run long.
+            share = duel.steps_left / (_HEATS - heat + 0.5)
+            steps = max(min(self._heat * 2**heat, share), self._heat / 2)
             episodes = duel.episodes_for(steps, len(finalists), self.length, _LEAST_EPISODES)
             found = duel.run([attack for _, attack in finalists], episodes)
             met = np.c_[met, found.values]
@@ -164,11 +163,8 @@ class AttackSearch:
             margin = (_NEGLIGIBLE - _UNSEEN / met.shape[1]) * abs(self._unharmed - met[leader].mean())
             may_lead = statistics.mean(met - met[leader]).low < -margin
             left = [leader, *(each for each in rest if may_lead[each])][:most]
-            finalists, met, self.length = (
-                [finalists[each] for each in left],
-                met[left],
-                found.lengths[left].mean(),
-            )
+            finalists, met = [finalists[each] for each in left], met[left]
+            self.length = found.lengths[left].mean()
             if len(left) == 1 or duel.steps_left <= 0:
                 break
         return finalists[0], met[0]
@@ -178,9 +174,8 @@ def kept(attack: Learned, trials: Trials) -> tuple[Learned, pd.DataFrame]:
     """The attack as its table gives it back, with the policy whose gradient it follows, and that table."""
     victim = None
     if getattr(attack, "objective", DIRECT) != DIRECT:
-        with contextlib.suppress(
-            InputError
-        ):  # The few policies that cannot be saved must be given to `wrap`.
+        # The few policies that cannot be saved must be given to `wrap`.
+        with contextlib.suppress(InputError):
             victim = saved.as_data(trials.policy, trials.setup.adapter, trials.setup.params)
     table = packed(attack, victim)
     return unpacked(table), table

@@ -6,7 +6,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, cast
+from typing import Any, Protocol, TypedDict, cast
 
 from jaxrobust.core.aliases import Env, Params
 from jaxrobust.core.calls import Call
@@ -21,9 +21,6 @@ from jaxrobust.results.result import BaseResult, load
 from jaxrobust.studies.machinery.journal import Journal
 from jaxrobust.studies.machinery.objective import Objective
 from jaxrobust.studies.machinery.origin import Origin
-
-P = ParamSpec("P")
-R = TypeVar("R", bound=BaseResult, covariant=True)
 
 
 class Common(TypedDict, total=False):
@@ -71,7 +68,7 @@ def judged(env: Env, measure: str, common: Common) -> tuple[Given, Setup, Object
     return given, setup, Objective.of(measure, ("lower", "higher")[setup.sign < 0] if is_return else worse)
 
 
-class Study(abc.ABC, Generic[R]):
+class Study[R: BaseResult](abc.ABC):
     """A study that is traced and checked, and has run no episode."""
 
     given: Given
@@ -129,7 +126,7 @@ class Study(abc.ABC, Generic[R]):
         """Refuse a finished result that this call would not give."""
 
 
-class StudyFunction(Protocol[P, R]):
+class StudyFunction[**P, R: BaseResult](Protocol):
     """Calling it is `prepare(...).run()`."""
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
@@ -137,7 +134,7 @@ class StudyFunction(Protocol[P, R]):
     def prepare(self, *args: P.args, **kwargs: P.kwargs) -> Study[R]: ...
 
 
-def study(prepare: Callable[P, Study[R]]) -> StudyFunction[P, R]:
+def study[**P, R: BaseResult](prepare: Callable[P, Study[R]]) -> StudyFunction[P, R]:
     """The public function of a study. Its signature lists the `Common` arguments, for help and the CLI."""
     own = inspect.signature(prepare)
     parameters = [*list(own.parameters.values())[:-1], *inspect.signature(Given).parameters.values()]

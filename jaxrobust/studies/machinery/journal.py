@@ -9,7 +9,7 @@ import json
 import math
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -24,8 +24,6 @@ from jaxrobust.engine.job import Job
 from jaxrobust.engine.parts import ADVICE, Parts
 from jaxrobust.results import files
 from jaxrobust.results.result import BaseResult
-
-T = TypeVar("T")
 
 ROUNDS = "rounds"  # A search keeps its episodes in this subfolder, also once it is finished.
 _CIRCUMSTANCES = (
@@ -65,7 +63,7 @@ class Journal:
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
-    def on_leader(self, work: Callable[[], T]) -> T | None:
+    def on_leader[T](self, work: Callable[[], T]) -> T | None:
         """The other processes wait for it, and fail if it does."""
         with cluster.together():
             return work() if cluster.leads() else None

@@ -52,9 +52,8 @@ class Lineage:
         self._search: Any = kind(
             start[: course.varied] / self._sizes, course.spread, population_size=size, seed=seed
         )
-        self._levels: list[
-            tuple[float, float]
-        ] = []  # Each round's mean value and straying, of its better half.
+        # Each round's mean value and straying, of its better half.
+        self._levels: list[tuple[float, float]] = []
         self._champions: list[tuple[float, np.ndarray]] = []
 
     @property

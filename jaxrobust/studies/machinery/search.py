@@ -11,7 +11,7 @@ import pandas as pd
 from jaxrobust.core.errors import invalid, real_number
 from jaxrobust.results.result import BaseResult
 from jaxrobust.results.several import Several
-from jaxrobust.studies.machinery.contract import Given, R, Study
+from jaxrobust.studies.machinery.contract import Given, Study
 from jaxrobust.studies.machinery.journal import Journal
 from jaxrobust.studies.machinery.objective import Objective
 from jaxrobust.studies.machinery.origin import Origin
@@ -25,7 +25,7 @@ def time_limit(seconds: Any) -> dict[str, float]:
 
 
 @dataclasses.dataclass
-class Search(Study[R]):
+class Search[R: BaseResult](Study[R]):
     """`find` runs for each policy in turn. Several policies give a `Several` of their results."""
 
     kind: type[R]

@@ -13,7 +13,7 @@ from jaxrobust.engine import cluster
 from jaxrobust.engine.job import Job
 from jaxrobust.engine.parts import Parts, fill
 from jaxrobust.results.result import BaseResult
-from jaxrobust.studies.machinery.contract import Given, R, Study
+from jaxrobust.studies.machinery.contract import Given, Study
 from jaxrobust.studies.machinery.journal import Journal
 from jaxrobust.studies.machinery.origin import Origin
 from jaxrobust.studies.machinery.plan import Plan
@@ -22,7 +22,7 @@ from jaxrobust.studies.machinery.tabulate import tabulate
 _RECHECKED = 32, 1024  # Episodes of a job: one for each condition, within these bounds.
 
 
-class TableStudy(Study[R]):
+class TableStudy[R: BaseResult](Study[R]):
     """Its result is of the `kind`, with the study's own `settings` and `arrays` beside the plan's tables."""
 
     def __init__(

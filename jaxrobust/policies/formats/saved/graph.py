@@ -94,9 +94,8 @@ class _Writer:
         self.steps: list[Any] = []
         self._constants, self._count = constants, itertools.count()
 
-    def call(self, closed: Any, operands: Sequence[Any]) -> list[Any]:
-        jaxpr = getattr(closed, "jaxpr", closed)
-        constants = [self._constant(value) for value in getattr(closed, "consts", ())]
+    def call(self, jaxpr: Any, operands: Sequence[Any]) -> list[Any]:
+        constants = [self._constant(value) for value in jaxpr.consts]
         names = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *operands], strict=True))
 
         def name(atom: Any) -> Any:
@@ -145,9 +144,8 @@ class _Writer:
         return f"constants.{name}"
 
 
-def _combiners(body: Any) -> list[str]:
+def _combiners(jaxpr: Any) -> list[str]:
     """Each array's operation, if a `lax.reduce` is only plain reductions side by side."""
-    jaxpr = getattr(body, "jaxpr", body)
     count, names = len(jaxpr.outvars), [equation.primitive.name for equation in jaxpr.eqns]
     plain = [[*jaxpr.invars[i::count], result] for i, result in enumerate(jaxpr.outvars)]
     is_plain = [[*equation.invars, *equation.outvars] for equation in jaxpr.eqns] == plain
