@@ -93,3 +93,18 @@ def test_trained_agents_earn_their_gymnasium_returns(shared, agent):
 def test_bad_arguments_are_named(env_id, arguments, message):
     with pytest.raises(jxr.InputError, match=message):
         jxr.make(env_id, **arguments)
+
+
+def test_an_smes_episode_length_sets_the_length_however_it_is_changed():
+    env, _ = jxr.make("SME-v0", n_state_channels=2, n_action_channels=1, episode_length=12, reward_every=5)
+    lengths, best = jxr.sweep(jxr.ParameterChange, episode_length=[7, 23]), jxr.agents.optimal(env)
+    for arguments, expected in [
+        ({"disturbance": lengths}, [12, 7, 23]),
+        ({"disturbance": lengths, "horizon": 15}, [15, 7, 15]),
+        ({"params": {"episode_length": 23}}, [23]),
+    ]:
+        episodes = jxr.evaluate(env, best, episodes=1, **arguments).episodes
+        assert episodes["length"].tolist() == expected
+        assert episodes["episode_return"].tolist() == pytest.approx(
+            expected, abs=1e-3
+        )  # The last bank is paid.

@@ -146,3 +146,22 @@ def test_an_agent_trained_on_sme_rl_gets_its_published_scores(shared):
     assert scores.reshape(2, -1).mean(1) == pytest.approx(
         [expected["within"], expected["outside"]], abs=0.006
     )
+
+
+def test_the_thermostat_takes_the_temperature_that_it_is_given():
+    env, cooled = gymnasium.make("Thermostat-v0"), np.exp(-1 / 3)
+    assert env.reset(seed=0, options={"temperature": 1.0})[0] == [1]
+    assert env.step(0)[0] == pytest.approx([cooled])
+    for name, value in ("temperature", 0.5), ("curr_temp", np.array([0.25])):
+        setattr(env.unwrapped, name, value)
+        assert env.step(0)[0] == pytest.approx(np.ravel(value) * cooled)
+        assert env.unwrapped.temperature == pytest.approx(np.ravel(value)[0] * cooled)
+    with pytest.raises(jxr.InputError, match="Did you mean 'temperature'"):
+        env.reset(options={"temprature": 1.0})
+
+
+def test_an_smes_episode_length_may_be_set_as_an_attribute():
+    env = jxr.SME(**SIZES)
+    env.episode_length = 3
+    env.reset(seed=0)
+    assert [env.step(env.action_space.low)[3] for _ in range(3)] == [False, False, True]

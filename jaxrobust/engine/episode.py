@@ -193,7 +193,7 @@ def record(task: Task, lane: Lane, decision: Decision, response: Response) -> tu
     tally, row = lane.tally, lane.row
     total, rounding = compensated_add(tally.total, tally.rounding, response.reward)
     length = lane.step + 1
-    truncated = ((length >= task.horizon) | response.truncated) & ~response.terminated
+    truncated = ((length >= _horizon(task, decision.params)) | response.truncated) & ~response.terminated
     draws = Draws(task.root, row.episode, lane.step)
     world = World(task.adapter, decision.params, response.state, task.policy, draws, {**decision.memories})
     told_reward = _hooks(task, row)(world, "reward", response.reward)
@@ -289,6 +289,12 @@ def _world(task: Task, row: Row, lane: Lane | None = None) -> World:
         world.policy_memory, world.percept = lane.memory, _percept(lane, lane.observation)
     world.params = _hooks(task, row)(world, "parameters", params)
     return world
+
+
+def _horizon(task: Task, params: Params) -> Array:
+    """A changed parameter may bring another time limit with it. That holds, unless the task is cut short."""
+    nominal, own = (getattr(each, "max_steps_in_episode", None) for each in (task.params, params))
+    return task.horizon if own is nominal else jnp.where(task.horizon < nominal, task.horizon, own)
 
 
 def _hooks(task: Task, row: Row) -> Hooks:

@@ -1,6 +1,8 @@
 """Any environment, by id or as an object, behind the adapter of its family."""
 
 import dataclasses
+import importlib
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,20 +10,23 @@ import jax
 import numpy as np
 
 from jaxrobust.core.aliases import Env, Params
-from jaxrobust.core.errors import InputError, unknown
+from jaxrobust.core.errors import InputError, blaming, unknown
 from jaxrobust.core.fields import check_exact, named_fields, with_fields
 from jaxrobust.envs.adapters import gymnasium, gymnax, playground, robots
+from jaxrobust.envs.built_in import BUILT_IN
 from jaxrobust.envs.protocol import Adapter
 from jaxrobust.envs.retired import is_registered, successor_of
 
 # The first that knows an id, or takes an object, has it.
 FAMILIES = [robots.FAMILY, gymnax.FAMILY, gymnasium.FAMILY, playground.FAMILY]
+_WITH_MODULE = re.compile(rf"(?!{gymnasium.PREFIX})([\w.]+):([\w./-]+-v\d+)")
 
 
 def make(env_id: str, /, **arguments: Any) -> tuple[Env, Params]:
     """An environment and its default parameters.
 
     The id is looked for among ours, gymnax's (with known faults mended), Gymnasium's and MuJoCo Playground's.
+    Gymnasium's form `module:Name-v1` imports the module first.
     """
     adapter = _made(env_id, arguments)
     return adapter.env, adapter.default_params
@@ -62,6 +67,8 @@ def with_declared_types(params: Params) -> Params:
 def _made(env_id: str, arguments: dict[str, Any]) -> Adapter:
     if not isinstance(env_id, str):
         raise InputError(f"An environment's id is text, such as 'CartPole-v1', not {env_id!r:.60}.")
+    if named := _WITH_MODULE.fullmatch(env_id):
+        env_id = _registered_by(*named.groups())
     if (successor := successor_of(env_id)) and not is_registered(env_id):
         nearest = " with ".join(str(each) for each in successor if each)
         raise InputError(
@@ -74,6 +81,19 @@ def _made(env_id: str, arguments: dict[str, Any]) -> Adapter:
         if env_id in known and family.make:
             return family.make(env_id, arguments)
     raise unknown("environment", env_id, known)
+
+
+def without_module(env_id: str) -> str:
+    """For an id out of a file, since opening one must import nothing."""
+    return named[2] if (named := _WITH_MODULE.fullmatch(env_id)) else env_id
+
+
+def _registered_by(module: str, name: str) -> str:
+    if module in ("stable_gym", "jaxrobust") and name in BUILT_IN:  # The first need not be installed.
+        return name
+    with blaming(f"Importing {module}"):
+        importlib.import_module(module)
+    return gymnasium.PREFIX + name
 
 
 def _adapted(env: Env) -> Adapter:

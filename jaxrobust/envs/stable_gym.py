@@ -47,6 +47,7 @@ class OscillatorParams(environment.EnvParams):
     delta6: float = 0.0
     dt: float = 1.0
     max_cost: float = 100.0
+    clip_action: bool = True
     max_steps_in_episode: int = 400
 
 
@@ -61,7 +62,8 @@ class Oscillator(environment.Environment[OscillatorState, OscillatorParams]):
         def each(name: str, count: int = 3) -> jax.Array:
             return jnp.stack([getattr(params, f"{name}{n + 1}") for n in range(count)])
 
-        mrna, proteins, light = state.mrna, state.proteins, jnp.clip(action, 0, 1)
+        mrna, proteins = state.mrna, state.proteins
+        light = jnp.where(params.clip_action, jnp.clip(action, 0, 1), action)
         transcribed = each("a") / (each("K") + jnp.roll(proteins, 1) ** 2) + each("b") * light
         rates = jnp.r_[transcribed - each("gamma") * mrna, each("beta") * mrna - each("c") * proteins]
         noise = each("delta", 6) * jax.random.uniform(key, (6,), minval=-1)
@@ -117,6 +119,7 @@ class CartPoleCostParams(environment.EnvParams):
     force_mag: float = 20.0
     tau: float = 0.02
     max_cost: float = 100.0
+    clip_action: bool = True
     max_steps_in_episode: int = 250
 
 
@@ -129,7 +132,8 @@ class CartPoleCost(environment.Environment[CartPoleCostState, CartPoleCostParams
     def step_env(
         self, key: jax.Array, state: CartPoleCostState, action: Any, params: CartPoleCostParams
     ) -> tuple[Any, ...]:
-        force = jnp.clip(jnp.reshape(action, ()), -params.force_mag, params.force_mag)
+        limit = jnp.where(params.clip_action, params.force_mag, jnp.inf)
+        force = jnp.clip(jnp.reshape(action, ()), -limit, limit)
         mass, half = params.masscart + params.masspole, params.length / 2
         sin, cos = jnp.sin(state.theta), jnp.cos(state.theta)
         push = (force + params.masspole * half * state.theta_dot**2 * sin) / mass

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from gymnax.environments.spaces import gymnax_space_to_gym_space
 
-from jaxrobust.core.aliases import Env
+from jaxrobust.core.aliases import Env, State
 from jaxrobust.core.draws import Draws
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.tracing import Code, trace
@@ -35,10 +35,13 @@ class GymnasiumForm(gymnasium.Env):
         params, self._core, self.render_mode = env.default_params, _Core(env), render_mode
         self.observation_space = gymnax_space_to_gym_space(env.observation_space(params))
         self.action_space = gymnax_space_to_gym_space(env.action_space(params))
-        scalars = {name: x for name, x in vars(params).items() if isinstance(x, int | float)}
+        scalars = {
+            name: x for name, x in vars(params).items() if name[0] != "_" and isinstance(x, int | float)
+        }
         vars(self).update(scalars)
         self._names, self._read = tuple(scalars), operator.attrgetter(*scalars)
-        self._values, self._params = self._read(self), self._core.params
+        self._defaults = self._values = self._read(self)
+        self._params = self._core.params
         self.worse = getattr(env, "worse", "lower")
         self._carry: Any = None
         self._observation: Any = None
@@ -50,12 +53,20 @@ class GymnasiumForm(gymnasium.Env):
     @property
     def params(self) -> Any:
         """The gymnax parameters that the attributes now stand for."""
-        return resolve(self.gymnax_env, dict(zip(self._names, self._read(self), strict=True)))[1]
+        values = zip(self._names, self._read(self), self._defaults, strict=True)
+        return resolve(self.gymnax_env, {name: now for name, now, default in values if now != default})[1]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        """`options` may hold fields of the first state, as `starts=` does."""
         super().reset(seed=seed)
         root = self.np_random.integers(2**32, size=2, dtype=np.uint32)
-        observation, *self._carry = self._core.reset(*self._current_params(), root)
+        if not options:
+            observation, *self._carry = self._core.reset(*self._current_params(), root)
+            return self._observed(observation), {}
+        adapter, key = GymnaxAdapter(self.gymnax_env), Draws(root, 0).key("reset")
+        adapter.check_starts({name: np.asarray(x)[None] for name, x in options.items()}, self.params)
+        observation, state = adapter.reset(key, self.params, options)
+        self._carry = jax.tree.leaves((root, state))
         return self._observed(observation), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -131,6 +142,23 @@ class Thermostat(GymnasiumForm):
     def __init__(self, render_mode: str | None = None, **arguments: Any) -> None:
         super().__init__(make("Thermostat-v0", **arguments)[0], render_mode)
 
+    @property
+    def temperature(self) -> float:
+        """It may be set between steps."""
+        return float(self._carried()[1].temperature)
+
+    @temperature.setter
+    def temperature(self, value: float) -> None:
+        root, state = self._carried()
+        self._carry = jax.tree.leaves((root, state.replace(temperature=np.float32(value).reshape(()))))
+
+    curr_temp = temperature  # Tensorforce's name.
+
+    def _carried(self) -> tuple[jax.Array, State]:
+        if self._carry is None:
+            raise gymnasium.error.ResetNeeded("Call reset first.")
+        return jax.tree.unflatten(self._core.carried, self._carry)
+
 
 class Olfactory(GymnasiumForm):
     def __init__(self, render_mode: str | None = None, **arguments: Any) -> None:
@@ -178,6 +206,7 @@ class _Core:
         self.action = np.zeros(space.shape, space.dtype)
         self.reset, (_, carry) = _compiled(self._reset, self.params, np.zeros(2, np.uint32))
         self.step, _ = _compiled(self._step, self.params, self.action, carry)
+        self.carried = jax.tree.structure(carry)
 
     def __deepcopy__(self, memo: Any) -> "_Core":
         return self

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxrobust.cli.eval_robustness.disturbers import BASELINE, Disturber, label_of, paired
 from jaxrobust.cli.eval_robustness.options import Options
-from jaxrobust.cli.eval_robustness.subject import Subject
+from jaxrobust.cli.eval_robustness.subject import Subject, widened
 from jaxrobust.core.aliases import Env, Params
 from jaxrobust.core.errors import InputError
 from jaxrobust.studies.evaluate import evaluate
@@ -81,7 +81,10 @@ def _disturbed(
     subject: Subject, disturber: Disturber, configured: list[Fields | None], options: Options
 ) -> Iterator[Condition]:
     made = [None if fields is None else disturber.make(fields) for fields in configured]
-    plan = _plan(subject, subject.adapter, subject.params, made, options)
+    if not subject.adapter.traces and any("action" in each.hooks() for each in made if each is not None):
+        plan = _plan(subject, lambda: widened(subject.gymnasium_env()), None, made, options)
+    else:
+        plan = _plan(subject, subject.adapter, subject.params, made, options)
     for index, fields in enumerate(configured):
         yield Condition(*_names(disturber, fields, made[index]), plan, index)
 
@@ -96,9 +99,8 @@ def _wrapped(
         return env if fields is None else disturber.make(fields, env)
 
     for fields in configured:
-        maker = functools.partial(make_env, fields)
-        plan = _plan(subject, maker, None, None, options)
-        with maker() as env:
+        plan = _plan(subject, lambda fields=fields: widened(make_env(fields)), None, None, options)
+        with make_env(fields) as env:
             names = _names(disturber, fields, env)
         yield Condition(*names, plan, 0)
 

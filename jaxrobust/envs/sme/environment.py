@@ -1,5 +1,6 @@
 """The SME's dynamics, optimal policy and score."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -28,7 +29,7 @@ class SMEState(environment.EnvState):
 @struct.dataclass(kw_only=True)
 class SMEParams(environment.EnvParams):
     max_steps_in_episode: int
-    episode_length: int  # Scales the observed step number, whatever horizon an evaluation sets.
+    episode_length: int  # It also scales the observed step number, whatever horizon an evaluation sets.
     reward_every: int
     min_reward: float
     kill_threshold: float
@@ -36,6 +37,20 @@ class SMEParams(environment.EnvParams):
     transition_weights: Any  # [actions, states]
     transition_bias: Any  # [states]
     layers: tuple[Any, ...]  # The optimal policy's, each [inputs, outputs].
+    _has_horizon: bool = struct.field(pytree_node=False, default=False)
+
+
+def _replace(params: SMEParams, **changes: Any) -> SMEParams:
+    """Episodes last `episode_length` steps, but no more than a horizon that has been set."""
+    if "max_steps_in_episode" in changes:
+        changes["_has_horizon"] = True
+    elif (length := changes.get("episode_length")) is not None:
+        most = params.max_steps_in_episode
+        changes["max_steps_in_episode"] = jnp.minimum(length, most) if params._has_horizon else length
+    return dataclasses.replace(params, **changes)
+
+
+SMEParams.replace = _replace  # type: ignore[method-assign, assignment]  # Flax overwrites one in the class.
 
 
 def optimal_action(layers: Sequence[jax.Array], channels: jax.Array) -> jax.Array:

@@ -10,7 +10,7 @@ from gymnax.environments import spaces
 
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.paths import check_size, reading
-from jaxrobust.envs.registry import resolve
+from jaxrobust.envs.registry import resolve, without_module
 from jaxrobust.policies.formats.protocol import Format, Request, SavedEnvironment
 from jaxrobust.policies.formats.sb3.algorithms import check_widths, read_linear, read_stack
 from jaxrobust.policies.formats.sb3.network import ACTIVATIONS, Actor, Network, as_agent
@@ -82,7 +82,7 @@ def _activation(options: dict[str, Any], setting: str) -> str:
 def _environment(path: Path) -> SavedEnvironment:
     if not isinstance(name := _config(path).get("env"), str):
         raise InputError(f"{path} does not say which environment it is for, so give one.", about="env")
-    return SavedEnvironment(name.rpartition(":")[2], {}, {})  # Opening a checkpoint imports no module.
+    return SavedEnvironment(without_module(name), {}, {})
 
 
 def _numbered(run: Path) -> list[tuple[int, Path]]:

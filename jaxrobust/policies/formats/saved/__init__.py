@@ -16,6 +16,7 @@ from jaxrobust.core.fields import is_array, named_fields, path_name
 from jaxrobust.core.paths import reading
 from jaxrobust.core.spaces import fit_action, shapes_of
 from jaxrobust.envs.protocol import Adapter
+from jaxrobust.envs.registry import without_module
 from jaxrobust.policies.formats.protocol import Format, Request, SavedEnvironment
 from jaxrobust.policies.formats.saved import folder as files
 from jaxrobust.policies.formats.saved import graph
@@ -72,7 +73,7 @@ def _read_environment(path: Path) -> SavedEnvironment:
                 about="env",
             )
         env = manifest["env"]
-        return SavedEnvironment(str(env["id"]), dict(env["arguments"]), dict(env["params"]))
+        return SavedEnvironment(without_module(str(env["id"])), dict(env["arguments"]), dict(env["params"]))
 
 
 def _record(policy: AnyPolicy, percept: Percept, space: Space) -> tuple[dict[str, graph.Graph], files.Arrays]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from jaxrobust.core.aliases import Params
 from jaxrobust.core.paths import as_path, reading
 from jaxrobust.envs.protocol import Adapter
+from jaxrobust.envs.registry import without_module
 from jaxrobust.envs.retired import is_registered, successor_of
 from jaxrobust.policies.formats.protocol import Format, Request, SavedEnvironment
 from jaxrobust.policies.formats.sb3 import folders
@@ -57,7 +58,7 @@ def _read(path: Path, request: Request) -> AnyPolicy:
 
 def _zoo_environment(path: Path) -> SavedEnvironment:
     with reading(path, _KIND):
-        name = folders.environment_id(folders.find_checkpoint(path))
+        name = without_module(folders.environment_id(folders.find_checkpoint(path)))
     if successor := not is_registered(name) and successor_of(name):
         warnings.warn(
             f"{name} is retired, so {successor[0]} stands in for it. Its spaces and meaning are the same.",
