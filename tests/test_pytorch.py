@@ -192,16 +192,28 @@ class Exported(nn.Module):
 @pytest.mark.slow
 @pytest.mark.parametrize("make", [Exported, lambda: mlp(3, 1)])
 def test_torchscript_runs_only_when_asked_and_its_own_state_starts_afresh(make, tmp_path):
+    from torch.jit._script import script  # To write what older releases of PyTorch wrote.
+
     module = make().eval().requires_grad_(False)
     module(torch.ones(1, 3))
-    torch.jit.script(module).save(path := tmp_path / "policy.pt")
+    (scripted := script(module)).save(path := tmp_path / "policy.pt")
     with pytest.raises(jxr.InputError, match=r"TorchScript.*run_code=True"):
         jxr.load_policy(path)
-    for policy in module, torch.jit.load(path), jxr.load_policy(path, "Pendulum-v1", run_code=True):
+    for policy in module, scripted, jxr.load_policy(path, "Pendulum-v1", run_code=True):
         seen, actions = steps_of("Pendulum-v1", policy)
         for step, (observation, action) in enumerate(zip(seen, actions, strict=True)):
             getattr(module, "reset", list)() if step % 8 == 0 else None
             np.testing.assert_allclose(action, module(observation[None])[0], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_an_exported_program_runs_only_when_asked(tmp_path):
+    module = mlp(3, 1).eval().requires_grad_(False)
+    torch.export.save(torch.export.export(module, (torch.ones(1, 3),)), path := tmp_path / "policy.pt2")
+    with pytest.raises(jxr.InputError, match=r"exported program.*run_code=True"):
+        jxr.load_policy(path)
+    seen, actions = steps_of("Pendulum-v1", jxr.load_policy(path, "Pendulum-v1", run_code=True))
+    np.testing.assert_allclose(actions, module(seen), atol=1e-5)
 
 
 class Calling(nn.Module):

@@ -50,7 +50,7 @@ def load_policy(
             looked for beside the checkpoint, and an agent that shows a need for one is refused without it.
         output: The name or number of an ONNX file's output that is the action, where that is unclear.
         state: Likewise, each of its inputs that is recurrent state, with the output that feeds it.
-        run_code: Whether PyTorch may open a TorchScript file or a pickled module, which runs code from it.
+        run_code: Whether PyTorch may open TorchScript, a `.pt2` or a pickled module, which runs its code.
     """
     if not isinstance(deterministic, bool | None):
         raise invalid("deterministic", f"must be True or False, not {deterministic!r}")

@@ -67,10 +67,11 @@ def converted_lstm() -> None:
 def converted_loading() -> None:
     """Loading a million weights for Pendulum, with the libraries imported"""
     import torch
+    from torch.jit._script import script
 
     load = functools.partial(jxr.load_policy, env=jxr.make(ENV)[0], run_code=True)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         torch.onnx.export(module := mlp(1000), torch.zeros(1, 3), Path(folder, "p.onnx"), dynamo=False)
-        torch.jit.script(module).save(Path(folder, "p.pt"))
+        script(module).save(Path(folder, "p.pt"))
         ours(lambda: load(Path(folder, "p.onnx")), 3, "ONNX")
         ours(lambda: load(Path(folder, "p.pt")), 3, "TorchScript, converted and checked")

@@ -124,7 +124,9 @@ class _Converter:
                 self.output_names[:] = outputs
                 return *outputs.values(), *state
 
-        return Exportable().eval()
+        exportable = Exportable()
+        exportable.training = False
+        return exportable
 
     def _called(self, observation: Any, state: Any) -> tuple[Any, list[Any]]:
         call = self._call or (lambda module, *arguments: module(*arguments))
@@ -204,7 +206,9 @@ def _inference_copy(module: Any) -> Any:
 
     with blaming("Copying the module"), Detaching():
         module = copy.deepcopy(module)
-    return module.cpu().float().eval()
+    with contextlib.suppress(NotImplementedError):  # An exported program stays in the mode of its export.
+        module.eval()
+    return module.cpu().float()
 
 
 def _parameter_count(module: Any) -> int:
@@ -247,11 +251,13 @@ def _examples(like: Observation) -> list[Observation]:
 
 def _exported(torch: Any, module: Any, arguments: Any, inputs: list[str], outputs: list[str]) -> bytes:
     """By tracing, which takes a hundredth of the time of PyTorch's newer exporter, and reads TorchScript."""
+    from torch.jit._trace import trace  # Its exporter needs this, but PyTorch 2.16 has no public name for it.
+
     names, file = {"input_names": inputs, "output_names": outputs}, io.BytesIO()
     with blaming("Exporting the module to ONNX"), _quiet():
         try:
             with torch.no_grad():
-                traced = torch.jit.trace(module, arguments, check_trace=False)
+                traced = trace(module, arguments, check_trace=False)
             torch.onnx.export(traced, arguments, file, dynamo=False, opset_version=_OPSET, **names)
         except torch.onnx.errors.UnsupportedOperatorError:
             return torch.onnx.export(
