@@ -289,3 +289,13 @@ def test_agents_refuse_what_they_cannot_run_in():
         agents.cast_and_surge(Olfactory(PLUME, (7, 0), moves=[(1, 1)]))
     with pytest.raises(InputError, match="must together be at most"):
         agents.point_based("Olfactory-v0", beliefs=100_000)
+
+
+@pytest.mark.parametrize("start", [(9, 8), (0, 11), (4, 0)])
+def test_infotaxis_walks_straight_to_the_source_from_a_start_that_it_knows(start):
+    known = np.zeros((10, 12))
+    known[start] = 1
+    arguments = {"hit_probabilities": np.full((10, 12), 0.3), "start_zone": known, "source_radius": 0}
+    env, _ = jxr.make("Olfactory-v0", data_source_position=(4, 5), **arguments)
+    episodes = jxr.evaluate(env, jxr.agents.infotaxis(env), episodes=4).episodes
+    assert episodes["success"].all() and set(episodes["length"]) == {abs(start[0] - 4) + abs(start[1] - 5)}

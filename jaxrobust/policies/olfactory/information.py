@@ -17,21 +17,26 @@ DOMINANT = 0.75  # Above one half, so that at most one cell is.
 
 
 def infotaxis(env: Any, params: Any = None) -> BeliefAgent:
-    """Takes the action that leaves the least expected entropy in its next belief."""
+    """Takes the action that leaves the least expected entropy in its next belief.
+
+    Once it is certain where it is, no action tells it anything, and it walks to the source.
+    """
     model = model_of(env, params)
     at_source = np.broadcast_to(model.at_source, model.likelihood[:, :1].shape)
     noise = entr(model.likelihood).sum(axis=1, keepdims=True)
     filter = Filter.of(model)
     table = filter.support.table(np.concatenate([model.likelihood, at_source, noise], axis=1))
-    return BeliefAgent.of("infotaxis", Planner(filter, _most_informative, table))
+    distances = filter.support.table(np.minimum(model.distances(), model.prior.size))
+    return BeliefAgent.of("infotaxis", Planner(filter, _most_informative, [table, distances]))
 
 
-def _most_informative(support: Support, table: jax.Array, belief: Belief, key: None) -> jax.Array:
+def _most_informative(support: Support, tables: list[jax.Array], belief: Belief, key: None) -> jax.Array:
     """Entropy falls by what merges at an edge, and by H(reading) − Σ b(s)·H(reading | next(s)).
 
     So no logarithm is taken per cell. A dominant cell is kept out of the sums and added in closed form,
     since rounding its share would drown what the other cells contribute.
     """
+    table, distances = tables
     planes = table.shape[1]  # The levels, "source", and the entropy of a reading.
     corners = [support.shift(belief.corner, move) for move in support.moves]
     actions = list(zip(support.sniffed_layers, corners, strict=True))
@@ -53,7 +58,8 @@ def _most_informative(support: Support, table: jax.Array, belief: Belief, key: N
         jnp.concatenate([lowest, others], axis=1), spread, peak, jnp.stack(at_peak).reshape(len(actions), -1)
     )
     merged = [sum(total(lost) for _, lost in _merging(support, belief, move)) for move in support.moves]
-    return jnp.argmax(gain - noise + jnp.array(merged))
+    left = jnp.stack([support.view(distances, (), support.cell_at(at, peak_index), ()) for at in corners])
+    return jnp.argmax(jnp.where(spread < TINY, -left, gain - noise + jnp.array(merged)))
 
 
 def _reading_entropy(rest: jax.Array, spread: jax.Array, peak: jax.Array, at_peak: jax.Array) -> jax.Array:
