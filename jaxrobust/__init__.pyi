@@ -76,6 +76,7 @@ from .results import load as load
 from .results.report import write_report as write_report
 from .scenarios import Run as Run
 from .scenarios import Scenario as Scenario
+from .scenarios import finish as finish
 from .scenarios import init as init
 from .studies.aggregate import aggregate as aggregate
 from .studies.audit import audit as audit

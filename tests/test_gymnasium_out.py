@@ -88,7 +88,7 @@ def test_bad_use_is_refused():
             env.step(action)
     with pytest.raises(jxr.InputError, match="Did you mean 'episode_length'"):
         jxr.SME(8, 4, episode_lenght=3)
-    with pytest.raises(jxr.InputError, match="needs a predict method"):
+    with pytest.raises(jxr.InputError, match="load_policy"):
         jxr.SME(8, 4).eval("ppo.zip")
 
 
@@ -165,3 +165,10 @@ def test_an_smes_episode_length_may_be_set_as_an_attribute():
     env.episode_length = 3
     env.reset(seed=0)
     assert [env.step(env.action_space.low)[3] for _ in range(3)] == [False, False, True]
+
+
+def test_eval_takes_our_own_policies():
+    env = jxr.SME(**SIZES)
+    states, optimal, actions, scores = env.eval(jxr.agents.optimal(env), probes=50)
+    np.testing.assert_allclose([actions, env.optimal_policy(states)], [optimal, optimal], atol=1e-6)
+    np.testing.assert_allclose(scores, 1, atol=1e-5)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxrobust.core.errors import InputError
-from jaxrobust.scenarios import Run, Scenario, Store, init
+from jaxrobust.scenarios import Metrics, Run, Scenario, Store, Summary, finish, init
 
 TEXT = "gravity: ${uniform: -9.8, -8.8}  # Earth\nrobot: {mass: 2}\n"
 
@@ -136,3 +136,37 @@ def test_foreign_files_are_refused_and_left_alone(store):
     with pytest.raises(InputError, match="Cannot use the store"):
         store.save_scenario("lab")
     assert path.read_text() == "not a database, " * 20
+
+
+def test_a_program_written_for_humalab_stores_what_it_logs(store):
+    with init(name="lab", id="mine", scenario=TEXT, seed=0, auto_create_scenario=True, timeout=5) as run:
+        run.add_metric("score", Summary("mean"))
+        run.add_metric("loss", loss := Metrics())
+        for score in 1, 2, 9:
+            run.log({"score": score, "best": score}, replace=score == 9)
+        loss.log(0.5)
+        run.log({"loss": 0.25}, x={"loss": 10})
+        loss.log(0.125, x=20)
+        with run.create_episode(episode_id="first") as episode:
+            episode.add_metric("height", Summary("max"))
+            for height in 3, 5, 4:
+                episode.log({"height": height})
+            assert Scenario(episode.yaml).template == {"gravity": episode.gravity, "robot": {"mass": 2}}
+            episode.finish("failed", "It fell.")
+        finish("canceled")
+    assert store.run("mine")[4:6] == ("lab scenario", 1) and store.run("mine").status == "canceled"
+    assert store.logs("mine") == {
+        "score": [1, 9],
+        "score (mean)": [5],
+        "best": [1, 9],
+        "loss": [0.5, 0.25, 0.125],
+        "loss (x)": [0, 10, 20],
+    }
+    [saved] = store.episodes("mine")
+    assert saved[2:] == (
+        "failed",
+        "It fell.",
+        {"episode_id": ["first"], "height": [3, 5, 4], "height (max)": [5]},
+    )
+    with pytest.raises(InputError, match="already a run 'mine'"):
+        init(id="mine")

@@ -1,19 +1,25 @@
 """Runs and episodes for a loop of your own: one draw per episode, recorded in the local store."""
 
+import functools
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, Self
 
-from jaxrobust.core.errors import InputError
+from jaxrobust.core.documents import to_yaml
+from jaxrobust.core.errors import InputError, unknown
+from jaxrobust.scenarios.logs import Logs
 from jaxrobust.scenarios.scenario import Resolver, Scenario, Source, Values
 from jaxrobust.scenarios.store import SavedEpisode, Store, to_json
 
+_STARTED: list["Run"] = []  # By `init`, and still running.
 
-class Run:
+
+class Run(Logs):
     """A series of episodes, numbered from 0, under one scenario.
 
     `scenario_id` alone loads a scenario from the store; beside `scenario` it saves that one under the id.
-    `api_key` is ignored, since nothing leaves this machine.
+    `auto_create_scenario` saves it as "NAME scenario".
+    `api_key`, `base_url` and `timeout` are ignored, since nothing leaves this machine.
     """
 
     def __init__(
@@ -27,11 +33,18 @@ class Run:
         scenario_id: str | None = None,
         seed: int | None = None,
         store: Store | None = None,
+        id: str | None = None,
+        auto_create_scenario: bool = False,
         api_key: str | None = None,
+        base_url: str | None = None,
+        timeout: float | None = None,
     ) -> None:
+        super().__init__()
         self.store = store or Store()
         if isinstance(scenario, Scenario):
             scenario_id = scenario_id or scenario.stored_as
+        if auto_create_scenario and scenario is not None and scenario_id is None:
+            scenario_id = f"{name or ''} scenario".strip()
         self.scenario = Scenario(scenario, seed, scenario_id, store=self.store)
         self._resolver = Resolver(self.scenario, self.scenario.seed)
         self._open: dict[int, Episode] = {}
@@ -47,22 +60,19 @@ class Run:
             name=self.name,
             description=self.description,
             status=self.status,
+            run_id=id,
         )
 
-    def create_episode(self) -> "Episode":
-        """Draws the scenario for the next episode, and records the values."""
+    def create_episode(self, episode_id: str | None = None) -> "Episode":
+        """Draws the scenario for the next episode, and records the values. Its default id is its number."""
         _check_running("run", self.status)
-        episode = Episode(self, *self._resolver.next())
-        self._open[episode.episode_id] = episode
+        episode = Episode(self, *self._resolver.next(), episode_id)
+        self._open[episode.number] = episode
         return episode
 
-    def log(self, data: Mapping[str, Any]) -> None:
-        """Records values for the run as a whole."""
-        self.store.record_logs(self.id, {key: [value] for key, value in _snapshot(data).items()})
-
-    def finish(self) -> None:
-        """Ends the run and any episode still open."""
-        self._end("finished", None)
+    def finish(self, status: Any = "finished", err_msg: str | None = None) -> None:
+        """Ends the run and any episode still open, as finished, canceled or errored."""
+        self._end(_status(status, ()), err_msg)
 
     def __enter__(self) -> Self:
         return self
@@ -74,33 +84,44 @@ class Run:
         if self.status == "running":
             for episode in list(self._open.values()):
                 episode._end(status, error)
+            self._summarise()
+            self._logged()
             self.store.finish_run(self.id, status, error)
             self.status = status
+            _STARTED[:] = [run for run in _STARTED if run is not self]
+
+    def _logged(self) -> None:
+        self._store(functools.partial(self.store.record_logs, self.id))
 
 
-class Episode:
+class Episode(Logs):
     """One draw of a scenario. Its values are `episode.gravity` and `episode["gravity"]`."""
 
-    def __init__(self, run: Run, number: int, values: Values, drawn: dict[str, dict[str, Any]]) -> None:
-        self.episode_id, self.scenario, self.episode_vals = number, values, drawn
+    def __init__(
+        self, run: Run, number: int, values: Values, drawn: dict[str, dict[str, Any]], label: str | None
+    ) -> None:
+        super().__init__()
+        self.number, self.scenario, self.episode_vals = number, values, drawn
+        self.episode_id, self.run_id = number if label is None else label, run.id
         self._run = run
         self._status = "running"
         self._error: str | None = None
-        self._unsaved: dict[str, list[Any]] = {}
         self._in_block = False
-        self._save()
+        self.log({} if label is None else {"episode_id": label})
 
     @property
     def status(self) -> str:
         """running, then success, failed or canceled as told, errored, or else finished."""
         return self._status
 
-    def log(self, data: Mapping[str, Any]) -> None:
-        """Records values. A key that is logged again keeps all of its values, in order."""
-        for key, value in _snapshot(data).items():
-            self._unsaved.setdefault(key, []).append(value)
-        if not self._in_block:  # A block saves on leaving, which spares the disk a write per step.
-            self._save()
+    @property
+    def is_finished(self) -> bool:
+        return self._status != "running"
+
+    @property
+    def yaml(self) -> str:
+        """Its values as they were drawn."""
+        return to_yaml(json.loads(to_json(self.scenario)))
 
     def success(self) -> None:
         self._decide("success")
@@ -111,9 +132,9 @@ class Episode:
     def discard(self) -> None:
         self._decide("canceled")
 
-    def finish(self) -> None:
-        """Ends the episode without saying how it went."""
-        self._end("finished", None)
+    def finish(self, status: Any = "finished", err_msg: str | None = None) -> None:
+        """Ends the episode, by default without saying how it went."""
+        self._end(_status(status, ("success", "failed")), err_msg)
 
     def __enter__(self) -> Self:
         self._in_block = True
@@ -133,34 +154,44 @@ class Episode:
         if self._status not in ("finished", status):
             _check_running("episode", self._status)
         self._status = status
-        self._run._open.pop(self.episode_id, None)
-        self._save()
+        self._end(status, None)
 
     def _end(self, status: str, error: str | None) -> None:
-        self._run._open.pop(self.episode_id, None)
+        self._run._open.pop(self.number, None)
         if self._status == "running":
             self._status, self._error = status, error
-        elif not self._unsaved:
-            return
-        self._save()
+        self._summarise()
+        self._store(self._save)
 
-    def _save(self) -> None:
+    def _logged(self) -> None:
+        if not self._in_block:  # A block saves on leaving, which spares the disk a write per step.
+            self._store(self._save)
+
+    def _save(self, logs: dict[str, list[Any]], replaced: list[str]) -> None:
         drawn = {path: entry["value"] for path, entry in self.episode_vals.items()}
-        saved = SavedEpisode(self.episode_id, drawn, self._status, self._error, self._unsaved)
-        self._run.store.record_episode(self._run.id, saved)
-        self._unsaved = {}
+        saved = SavedEpisode(self.number, drawn, self._status, self._error, logs)
+        self._run.store.record_episode(self.run_id, saved, replaced)
 
 
 def init(project: str | None = None, name: str | None = None, **settings: Any) -> Run:
     """Starts a run, usually in a `with` block. It takes the arguments of `Run`."""
-    return Run(project=project, name=name, **settings)
+    _STARTED.append(run := Run(project=project, name=name, **settings))
+    return run
 
 
-def _snapshot(data: Mapping[str, Any]) -> dict[str, Any]:
-    """A plain copy, so that a bad value fails where it is logged and later changes do not show."""
-    if not isinstance(data, Mapping):
-        raise InputError(f"log takes a dict such as {{'reward': 1.0}}, not {type(data).__name__}.")
-    return json.loads(to_json(dict(data)))
+def finish(status: Any = "finished", err_msg: str | None = None) -> None:
+    """Ends the latest run of `init` that is still running, if there is one."""
+    for run in _STARTED[-1:]:
+        run.finish(status, err_msg)
+
+
+def _status(given: Any, others: tuple[str, ...]) -> str:
+    """From its name, or from a member of HumaLab's enumerations."""
+    if (status := getattr(given, "value", given)) not in (
+        known := ("finished", "canceled", "errored", *others)
+    ):
+        raise unknown("status", status, known)
+    return status
 
 
 def _ending(error: BaseException | None) -> tuple[str, str | None]:

@@ -4,6 +4,7 @@ import copy
 import os
 import re
 import secrets
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -184,6 +185,8 @@ def _read(source: "Source | Scenario | None") -> tuple[str, Parsed]:
         return text, parsed
     if isinstance(source, str):
         return source, parse_text(source)
+    if (omegaconf := sys.modules.get("omegaconf")) and omegaconf.OmegaConf.is_config(source):
+        source = omegaconf.OmegaConf.to_container(source, resolve=False)
     parsed = parse_data({} if source is None else source)
     return to_yaml(parsed.template), parsed
 

@@ -24,6 +24,8 @@ from jaxrobust.scenarios.language import parse_text
 
 FORMAT_VERSION = 1
 
+type Logged = Mapping[str, Sequence[Any]]
+
 _TABLES = (
     "scenarios (name TEXT, version INTEGER, description TEXT, yaml TEXT, created TEXT,"
     " PRIMARY KEY (name, version))",
@@ -166,15 +168,18 @@ class Store:
         name: str = "",
         description: str = "",
         status: str = "finished",
+        run_id: str | None = None,
     ) -> str:
         """Records a run and returns its id. `yaml` is for a scenario that is not in the store."""
         saved = self.scenario(scenario_id) if scenario_id else None
         scenario = (saved.name, saved.version, saved.yaml) if saved else (None, None, yaml)
         kept = to_json({key: value for key, value in (settings or {}).items() if key != "api_key"})
         place = None if folder is None else self._place(Path(folder).absolute())
-        run_id = uuid.uuid4().hex
+        run_id = uuid.uuid4().hex if run_id is None else str(run_id)
         row = (run_id, project, name, description, *scenario, kept, place, status, None, _now())
         with self._transaction(write=True) as db:
+            if db.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchone():
+                raise InputError(f"There is already a run {run_id!r}. Give another id, or none.")
             db.execute(f"INSERT INTO runs VALUES ({', '.join('?' * len(row))})", row)
         return run_id
 
@@ -182,17 +187,17 @@ class Store:
         with self._transaction(write=True) as db:
             db.execute("UPDATE runs SET status = ?, error = ? WHERE id = ?", (status, error, run_id))
 
-    def record_episode(self, run_id: str, episode: SavedEpisode) -> None:
-        """Saves an episode's values and status, and adds its `logs` to those saved before."""
+    def record_episode(self, run_id: str, episode: SavedEpisode, replaced: Sequence[str] = ()) -> None:
+        """Saves an episode's values and status, and adds its `logs` to those that are not `replaced`."""
         row = (run_id, episode.number, to_json(episode.drawn), episode.status, episode.error)
         with self._transaction(write=True) as db:
             db.execute("INSERT OR REPLACE INTO episodes VALUES (?, ?, ?, ?, ?)", row)
-            _add_logs(db, run_id, episode.number, episode.logs)
+            _add_logs(db, run_id, episode.number, episode.logs, replaced)
 
-    def record_logs(self, run_id: str, logs: Mapping[str, Sequence[Any]]) -> None:
+    def record_logs(self, run_id: str, logs: Logged, replaced: Sequence[str] = ()) -> None:
         """Adds to the logs of the run itself."""
         with self._transaction(write=True) as db:
-            _add_logs(db, run_id, None, logs)
+            _add_logs(db, run_id, None, logs, replaced)
 
     def runs(self, scenario_id: str | None = None) -> list[SavedRun]:
         """All runs, or those of one scenario or one version of it, newest first."""
@@ -286,8 +291,10 @@ def _add_scenario(
 
 
 def _add_logs(
-    db: sqlite3.Connection, run_id: str, episode: int | None, logs: Mapping[str, Sequence[Any]]
+    db: sqlite3.Connection, run_id: str, episode: int | None, logs: Logged, replaced: Sequence[str]
 ) -> None:
+    places = [(run_id, episode, key) for key in replaced]
+    db.executemany("DELETE FROM logs WHERE run = ? AND episode IS ? AND key = ?", places)
     rows = [(run_id, episode, key, to_json(values)) for key, values in logs.items()]
     db.executemany("INSERT INTO logs VALUES (?, ?, ?, ?)", rows)
 

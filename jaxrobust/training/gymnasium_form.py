@@ -106,6 +106,12 @@ class SME(GymnasiumForm):
         super().__init__(make("SME-v0", **positional, **arguments)[0], render_mode)
         vars(self).update({name: getattr(self.gymnax_env, name) for name in _SME_ARGUMENTS})
 
+    def optimal_policy(self, states: Any) -> np.ndarray:
+        """The optimal actions in states [..., channels], which are observations without their last two."""
+        if np.shape(states)[-1:] != (count := self.gymnax_env.n_state_channels,):
+            raise InputError(f"A state has {count} channels, so it cannot have shape {np.shape(states)}.")
+        return np.asarray(sme.optimal_action(self.params.layers, np.asarray(states, np.float32)))
+
     def eval(
         self,
         model: Any,
@@ -115,17 +121,17 @@ class SME(GymnasiumForm):
         probes: int = 10_000,
         wd_weight: float = 0.5,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Probe anything with Stable-Baselines3's `predict`: states, optimal actions, its actions, scores.
+        """Probe a policy, or anything with `predict`: states, optimal actions, its actions, scores.
 
         The task's seed chooses the states, so every model meets the same ones.
         """
-        if not hasattr(model, "predict"):
-            raise InputError(f"model needs a predict method, which a {type(model).__name__} does not have.")
         env, count = self.gymnax_env, self.gymnax_env.n_action_channels
         bounds: Any = {"channel_min": channel_min, "channel_max": channel_max, "wd_weight": wd_weight}
-        drawn = probe(env, lambda _: np.zeros(count), probes=probes, seed=env.seed, progress=False, **bounds)
+        # Through `predict`, sme-rl's agents need no observation_space and may take one row at a time.
+        policy = (lambda _: np.zeros(count)) if hasattr(model, "predict") else model
+        drawn = probe(env, policy, probes=probes, seed=env.seed, progress=False, **bounds)
         states, optimal = drawn.states, drawn.optimal_actions
-        actions = _predict(model, np.pad(states, [(0, 0), (0, 2)]))
+        actions = drawn.actions if policy is model else _predict(model, np.pad(states, [(0, 0), (0, 2)]))
         if actions.size != optimal.size:
             raise InputError(
                 f"An action has {count} channels, but predict gave {actions.size // len(states)}."

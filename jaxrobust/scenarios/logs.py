@@ -1,0 +1,107 @@
+"""What a run or an episode has logged, and which part of it the store still lacks."""
+
+import json
+import operator
+import statistics
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jaxrobust.core.errors import InputError, blaming, unknown
+from jaxrobust.scenarios.store import to_json
+
+_SUMMARIES: dict[str, Callable[[list[Any]], Any]] = {
+    "min": min,
+    "max": max,
+    "mean": statistics.fmean,
+    "first": operator.itemgetter(0),
+    "last": operator.itemgetter(-1),
+    "none": lambda _: None,
+}
+
+
+class Metrics:
+    """A series of values, each at an `x` that is by default its number. `graph_type` is ignored."""
+
+    def __init__(self, graph_type: Any = None) -> None:
+        self.values: list[Any] = []
+        self._places: dict[int, Any] = {}  # The given x, by number.
+        self._saved = 0  # How many of the first values the store holds.
+
+    def log(self, data: Any, x: Any = None, replace: bool = False) -> None:
+        """Adds a value, or with `replace` puts it in place of the last."""
+        data, x = _snapshot([data, x])
+        if replace and self.values:
+            self.values.pop()
+        if len(self.values) < self._saved or (x is not None and not self._places):
+            self._saved = 0
+        if x is not None:
+            self._places[len(self.values)] = x
+        self.values.append(data)
+
+    def _columns(self, name: str, start: int) -> dict[str, list[Any]]:
+        places = [self._places.get(n, n) for n in range(start, len(self.values))]
+        return {name: self.values[start:]} | ({f"{name} (x)": places} if self._places else {})
+
+
+class Summary(Metrics):
+    """A series whose `summary` is stored beside it: its min, max, mean, first or last value, or none."""
+
+    def __init__(self, summary: str) -> None:
+        if summary not in _SUMMARIES:
+            raise unknown("summary", summary, _SUMMARIES)
+        super().__init__()
+        self.summary = summary
+
+
+class Logs:
+    """The logging calls that runs and episodes share."""
+
+    def __init__(self) -> None:
+        self._series: dict[str, Metrics] = {}
+
+    def log(self, data: Mapping[str, Any], x: Mapping[str, Any] | None = None, replace: bool = False) -> None:
+        """Records values, each at its `x` if any. A key keeps all its values, unless `replace` is set."""
+        if not isinstance(data, Mapping) or not isinstance(x or {}, Mapping):
+            wrong = x if isinstance(data, Mapping) else data
+            raise InputError(f"log takes a dict such as {{'reward': 1.0}}, not {type(wrong).__name__}.")
+        data, places = _snapshot([dict(data), dict(x or {})])
+        for name, value in data.items():
+            self._series.setdefault(name, Metrics()).log(value, places.get(name), replace)
+        self._logged()
+
+    def log_code(self, key: str, code_content: str) -> None:
+        self.log({key: code_content}, replace=True)
+
+    def add_metric(self, name: str, metric: Metrics) -> None:
+        """Values logged under `name`, or on `metric` itself, go into it."""
+        if not isinstance(metric, Metrics):
+            raise InputError(f"A metric is a Metrics or a Summary, not a {type(metric).__name__}.")
+        if self._series.setdefault(name, metric) is not metric:
+            raise InputError(f"Something is already logged as {name!r}.")
+        metric._saved = 0
+
+    def _logged(self) -> None:
+        raise NotImplementedError
+
+    def _summarise(self) -> None:
+        for name, series in list(self._series.items()):
+            if isinstance(series, Summary) and series.values:
+                with blaming(f"The {series.summary} of {name!r}"):
+                    value = _SUMMARIES[series.summary](series.values)
+                self._series.setdefault(f"{name} ({series.summary})", Metrics()).log(value, replace=True)
+
+    def _store(self, save: Callable[[dict[str, list[Any]], list[str]], None]) -> None:
+        """`save` gets the new values by key, and the keys whose stored values they replace."""
+        unsaved = {name: each for name, each in self._series.items() if each._saved < len(each.values)}
+        logs, rewritten = {}, list[str]()
+        for name, series in unsaved.items():
+            logs |= (columns := series._columns(name, series._saved))
+            rewritten += [] if series._saved else columns
+        save(logs, rewritten)
+        for series in unsaved.values():
+            series._saved = len(series.values)
+
+
+def _snapshot(value: Any) -> Any:
+    """A plain copy, so that a bad value fails where it is logged and later changes do not show."""
+    return json.loads(to_json(value))
