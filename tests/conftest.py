@@ -22,6 +22,8 @@ def shared():
 @pytest.fixture(autouse=True)
 def _own_store_and_figures(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("JAXROBUST_HOME", str(tmp_path_factory.mktemp("home")))
+    # A command would turn JAX's cache on for every later test, and each write to it scans its folder.
+    monkeypatch.setattr("jaxrobust.cli.console._keep_compilations", lambda: None)
     yield
     if "matplotlib.pyplot" in sys.modules:
         sys.modules["matplotlib.pyplot"].close("all")

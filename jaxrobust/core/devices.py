@@ -6,6 +6,7 @@ import hashlib
 import pickle
 import platform
 import tempfile
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -47,11 +48,11 @@ def kept_executable(name: Any, function: Callable[..., Any], *like: jax.ShapeDty
     with contextlib.suppress(Exception):  # A missing or damaged one is made again.
         code, inputs, outputs = pickle.loads(path.read_bytes())
         return serialize_executable.deserialize_and_load(code, inputs, outputs, cpu.client, [cpu])
-    compiled = (
-        jax.jit(function, in_shardings=jax.sharding.SingleDeviceSharding(cpu))
-        .lower(*like)
-        .compile(CPU_OPTIONS)
-    )
+    # What comes out of JAX's cache is serialised without its kernels. Under a new name nothing does.
+    named: Any = functools.partial(function)
+    named.__name__ = f"kept_{uuid.uuid4().hex}"
+    lowered = jax.jit(named, in_shardings=jax.sharding.SingleDeviceSharding(cpu)).lower(*like)
+    compiled = lowered.compile(CPU_OPTIONS)
     with contextlib.suppress(OSError):  # The cache may be read-only or full.
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
