@@ -134,6 +134,7 @@ def test_the_zoos_agents_earn_their_known_returns(shared, env_id):
     assert abs(nominal.mean() - known["mean"]) < 3 * np.hypot(known["se"], nominal.std() / 40**0.5)
 
 
+@pytest.mark.long
 def test_an_audit_of_the_lander_reaches_its_physics(shared):
     audit = jxr.audit(LANDER, agent(shared, LANDER), include="physics", episodes=8, progress=False)
     points = audit.summary.set_index("disturbance")["breaking_point"]

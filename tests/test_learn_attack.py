@@ -250,6 +250,7 @@ def test_bad_arguments_are_refused_before_any_episode(options, message):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", ["dqn-MountainCar-v0", "ppo-Pendulum-v1"])
+@pytest.mark.long
 def test_it_does_at_least_the_harm_of_every_cheap_attack_on_trained_agents(shared, agent):
     env = agent.partition("-")[2]
     policy, budget = (
@@ -266,6 +267,7 @@ def test_it_does_at_least_the_harm_of_every_cheap_attack_on_trained_agents(share
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_hopper_falls_as_soon_as_under_the_prototype_and_a_force_fells_it_too(shared):
     pytest.importorskip("mujoco")
     folder = shared / "checkpoints" / "trpo-Hopper-v3"

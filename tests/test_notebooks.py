@@ -14,6 +14,7 @@ def files_in(folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.long
 def test_notebook_runs_without_warnings_and_writes_only_under_runs(path, tmp_path, monkeypatch):
     for module in "ipykernel", "mujoco", "nbclient", "rejax", "stable_baselines3":
         pytest.importorskip(module, reason=NEEDS_EXTRA)

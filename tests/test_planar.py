@@ -89,6 +89,7 @@ def test_a_step_is_mujocos(shared, robot):
 
 
 @pytest.mark.parametrize("robot", AGENTS)
+@pytest.mark.long
 def test_a_map_over_mass_and_friction_is_mujocos(shared, robot):
     policy = jxr.load_policy(shared / f"checkpoints/{AGENTS[robot]}-{robot}-v3")
     cells = jxr.grid(jxr.ParameterScale, mass=[0.5, 0.75, 1, 1.5, 2], friction=[0.3, 0.6, 1, 1.5, 2])

@@ -66,6 +66,7 @@ def test_a_parameter_without_effect_is_refused(task, change, message):
         jxr.evaluate(task, push, jxr.ParameterScale(**change))
 
 
+@pytest.mark.long
 def test_a_walker_slips_when_it_is_pushed():
     env = pytest.importorskip("mujoco_playground").registry.load(
         "WalkerWalk", config_overrides={"impl": "jax"}

@@ -61,6 +61,7 @@ def test_the_shipped_agents_interval_covers_under_slight_noise():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("rate", "episodes", "seeds"), [(1 / 480, 256, 60), (0.1, 30, 60), (0.5, 30, 200)])
+@pytest.mark.long
 def test_breaking_points_cover(rate, episodes, seeds):
     sweep, options = jxr.sweep(jxr.ParameterChange, a=[0, min(4.8 * rate, 1)]), {"episodes": episodes}
     covered = 0

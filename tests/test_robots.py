@@ -75,6 +75,7 @@ def test_steps_are_gymnasiums_with_each_kind_of_parameter_changed(env_id, argume
 @pytest.mark.parametrize(
     ("env_id", "physics"), [("Hopper-v4", "mjx"), ("Hopper-v5", "auto"), ("HalfCheetah-v4", "auto")]
 )
+@pytest.mark.long
 def test_the_other_simulators_agree_over_a_few_steps(env_id, physics):
     env, _ = jxr.make(env_id, physics=physics)
     change = jxr.chain(

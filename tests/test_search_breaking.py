@@ -144,6 +144,7 @@ def test_bad_input(disturbance, options, message):
     ],
     ids=["mean", "estimated threshold", "rate"],
 )
+@pytest.mark.long
 def test_intervals_cover_the_true_breaking_point(options, truth):
     rows = [
         jxr.breaking_point(SQUARED_ERROR, echo, NOISE, seed=s, **options).summary.iloc[0] for s in range(200)

@@ -210,6 +210,7 @@ def test_intervals_cover_the_true_probability():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_intervals_cover_the_true_probability_of_noisy_episodes():
     def formula(x, noise):
         return beyond(3e-3) - 0.8 * x[0] - 0.6 * noise
@@ -220,6 +221,7 @@ def test_intervals_cover_the_true_probability_of_noisy_episodes():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_default_intervals_cover_a_rarer_probability_of_noisy_episodes():
     assert 0.9 <= coverage(lambda x, noise: beyond(1e-3) - 0.8 * x[0] - 0.6 * noise, 1e-3)[0] <= 0.99
 
@@ -258,6 +260,7 @@ def test_invalid_episodes_count_as_the_worst():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_intervals_cover_the_true_indices():
     rows = pd.concat(noisy_indices(episodes=8192, seed=seed).head(1) for seed in range(100))
     for name in ("first_order", "total"):

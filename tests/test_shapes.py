@@ -45,6 +45,7 @@ def test_tiling_changes_nothing(name, laid_out):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SHARING)
+@pytest.mark.long
 def test_shared_draws_stream_replay_and_roll_out(name, laid_out, tmp_path):
     usual = study(episodes=700).episodes
     laid_out(SHAPES[name])
