@@ -71,7 +71,7 @@ def test_cartpole_findings_hold_when_evaluated_alone(compilations):
     result = jxr.audit(env, policy, measure="sway", worse="higher", **options)
     found = result.summary.set_index("disturbance")
     # One for each family, one to learn the attack and one to try it, and one for each fault that is blamed.
-    assert compilations.count("jit(advance)") <= 9 + 2 + 3 and accounted_for(result) >= BUILT_IN
+    assert compilations.count("jit(advance)") <= 9 + 2 + 2 and accounted_for(result) >= BUILT_IN
     assert found["size"].dropna().is_monotonic_increasing
     assert {f"{name} {way}" for name in ("masscart", "total_mass") for way in ("up", "down")} <= set(
         found.index

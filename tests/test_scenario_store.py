@@ -144,6 +144,8 @@ def test_a_program_written_for_humalab_stores_what_it_logs(store):
         run.add_metric("loss", loss := Metrics())
         for score in 1, 2, 9:
             run.log({"score": score, "best": score}, replace=score == 9)
+        with pytest.raises(InputError, match="mean is taken of numbers"):
+            run.log({"score": "high"})
         loss.log(0.5)
         run.log({"loss": 0.25}, x={"loss": 10})
         loss.log(0.125, x=20)

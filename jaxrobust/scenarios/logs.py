@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jaxrobust.core.errors import InputError, blaming, unknown
+from jaxrobust.core.errors import InputError, unknown
 from jaxrobust.scenarios.store import to_json
 
 _SUMMARIES: dict[str, Callable[[list[Any]], Any]] = {
@@ -52,6 +52,11 @@ class Summary(Metrics):
         super().__init__()
         self.summary = summary
 
+    def log(self, data: Any, x: Any = None, replace: bool = False) -> None:
+        if self.summary in ("min", "max", "mean") and not isinstance(_snapshot(data), int | float):
+            raise InputError(f"A {self.summary} is taken of numbers, and {data!r:.60} is none.")
+        super().log(data, x, replace)
+
 
 class Logs:
     """The logging calls that runs and episodes share."""
@@ -86,8 +91,7 @@ class Logs:
     def _summarise(self) -> None:
         for name, series in list(self._series.items()):
             if isinstance(series, Summary) and series.values:
-                with blaming(f"The {series.summary} of {name!r}"):
-                    value = _SUMMARIES[series.summary](series.values)
+                value = _SUMMARIES[series.summary](series.values)
                 self._series.setdefault(f"{name} ({series.summary})", Metrics()).log(value, replace=True)
 
     def _store(self, save: Callable[[dict[str, list[Any]], list[str]], None]) -> None:

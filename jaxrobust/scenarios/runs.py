@@ -187,9 +187,8 @@ def finish(status: Any = "finished", err_msg: str | None = None) -> None:
 
 def _status(given: Any, others: tuple[str, ...]) -> str:
     """From its name, or from a member of HumaLab's enumerations."""
-    if (status := getattr(given, "value", given)) not in (
-        known := ("finished", "canceled", "errored", *others)
-    ):
+    status, known = getattr(given, "value", given), ("finished", "canceled", "errored", *others)
+    if status not in known:
         raise unknown("status", status, known)
     return status
 

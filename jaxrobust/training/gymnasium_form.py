@@ -35,9 +35,8 @@ class GymnasiumForm(gymnasium.Env):
         params, self._core, self.render_mode = env.default_params, _Core(env), render_mode
         self.observation_space = gymnax_space_to_gym_space(env.observation_space(params))
         self.action_space = gymnax_space_to_gym_space(env.action_space(params))
-        scalars = {
-            name: x for name, x in vars(params).items() if name[0] != "_" and isinstance(x, int | float)
-        }
+        public = {name: x for name, x in vars(params).items() if not name.startswith("_")}
+        scalars = {name: x for name, x in public.items() if isinstance(x, int | float)}
         vars(self).update(scalars)
         self._names, self._read = tuple(scalars), operator.attrgetter(*scalars)
         self._defaults = self._values = self._read(self)
@@ -150,8 +149,8 @@ class Thermostat(GymnasiumForm):
 
     @property
     def temperature(self) -> float:
-        """It may be set between steps."""
-        return float(self._carried()[1].temperature)
+        """It may be set between steps. Before the first reset it is NaN."""
+        return np.nan if self._carry is None else float(self._carried()[1].temperature)
 
     @temperature.setter
     def temperature(self, value: float) -> None:

@@ -76,7 +76,9 @@ class Survey:
         rough = max(int(affordable / _TIMES) // _BATCH * _BATCH, _LEAST_EPISODES)
         self._search(self._lines, rough := min(rough, _FOR_THE_WEAKEST), _ROUGH, directly, _GAP)
         if family := latecomers():
-            self._search(self.add(family), rough, _ROUGH, directly, _GAP)
+            late = self.add(family)
+            self._trials.await_compilers()
+            self._search(late, rough, _ROUGH, directly, _GAP)
         precise = precisely, _GAP, _TOLERANCE, _SHARE_OF_INTERVAL
         if is_cheap:
             self._search(self._lines, self._episodes, _UNLIMITED, *precise)
