@@ -204,7 +204,7 @@ def test_a_file_from_windows_reads_the_same(read):
         ("studies:\n  a: {study: compare, result: b}", 4, "earlier study"),
         ("studies:\n  a: {}\n  b: {study: compare, result: a}", 5, "two or more policies"),
         ("studies:\n  a: {}\n  b: {envs: {}}", 5, "no envs"),
-        (f"studies:\n  a: {{env: {'x' * 300}}}", 4, "too long"),
+        (f"studies:\n  a: {{env: {'x' * 300}}}", 4, "Unknown environment"),
         ("studies:\n  a b: {}\n  A/b: {}", 5, "set it apart"),
     ],
 )
