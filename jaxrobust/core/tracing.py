@@ -84,7 +84,7 @@ def trace(function: Callable[..., Tree], *arguments: Tree, call: Call | None = N
 
 
 def matmul_precision() -> str:
-    return jax.config.jax_default_matmul_precision or "highest"  # type: ignore[attr-defined]
+    return jax.config.jax_default_matmul_precision or "highest"
 
 
 def body_of(equation: core.JaxprEqn) -> Jaxpr | None:

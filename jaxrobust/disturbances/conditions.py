@@ -87,7 +87,7 @@ def stacked(conditions: Sequence[Chain]) -> list[tuple[list[int], Chain, np.ndar
         positions, undisturbed = sorted(undisturbed + members), []
         filler = conditions[members[0]] if members else Chain()
         chains = [conditions[i] if conditions[i].parts else filler for i in positions]
-        stack = np.stack if is_concrete(chains) else jnp.stack
+        stack: Any = np.stack if is_concrete(chains) else jnp.stack
         fields = jax.tree.map(lambda *leaves: stack(leaves)[:, None], *chains)  # noqa: B023
         result.append((positions, fields, np.array([[bool(conditions[i].parts)] for i in positions])))
     return result

@@ -293,7 +293,8 @@ def _world(task: Task, row: Row, lane: Lane | None = None) -> World:
 
 def _horizon(task: Task, params: Params) -> Array:
     """A changed parameter may bring another time limit with it. That holds, unless the task is cut short."""
-    nominal, own = (getattr(each, "max_steps_in_episode", None) for each in (task.params, params))
+    limits: list[Array] = [getattr(each, "max_steps_in_episode", None) for each in (task.params, params)]
+    nominal, own = limits
     return task.horizon if own is nominal else jnp.where(task.horizon < nominal, task.horizon, own)
 
 

@@ -97,7 +97,7 @@ class Logs:
     def _store(self, save: Callable[[dict[str, list[Any]], list[str]], None]) -> None:
         """`save` gets the new values by key, and the keys whose stored values they replace."""
         unsaved = {name: each for name, each in self._series.items() if each._saved < len(each.values)}
-        logs, rewritten = {}, list[str]()
+        logs, rewritten = dict[str, list[Any]](), list[str]()
         for name, series in unsaved.items():
             logs |= (columns := series._columns(name, series._saved))
             rewritten += [] if series._saved else columns

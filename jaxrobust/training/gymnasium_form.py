@@ -62,7 +62,7 @@ class GymnasiumForm(gymnasium.Env):
         if not options:
             observation, *self._carry = self._core.reset(*self._current_params(), root)
             return self._observed(observation), {}
-        adapter, key = GymnaxAdapter(self.gymnax_env), Draws(root, 0).key("reset")
+        adapter, key = GymnaxAdapter(self.gymnax_env), Draws(jax.device_put(root), 0).key("reset")
         adapter.check_starts({name: np.asarray(x)[None] for name, x in options.items()}, self.params)
         observation, state = adapter.reset(key, self.params, options)
         self._carry = jax.tree.leaves((root, state))
@@ -109,7 +109,7 @@ class SME(GymnasiumForm):
         """The optimal actions in states [..., channels], which are observations without their last two."""
         if np.shape(states)[-1:] != (count := self.gymnax_env.n_state_channels,):
             raise InputError(f"A state has {count} channels, so it cannot have shape {np.shape(states)}.")
-        return np.asarray(sme.optimal_action(self.params.layers, np.asarray(states, np.float32)))
+        return np.asarray(sme.optimal_action(self.params.layers, jax.numpy.asarray(np.asarray(states, "f"))))
 
     def eval(
         self,

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -78,5 +79,6 @@ def widened(env: gymnasium.Env) -> gymnasium.Env:
         return env
     outer: gymnasium.Env = gymnasium.Wrapper(env)
     outer.action_space = env.action_space
-    env.unwrapped.action_space = gymnasium.spaces.Box(-np.inf, np.inf, space.shape, space.dtype.type)
+    dtype: Any = space.dtype
+    env.unwrapped.action_space = gymnasium.spaces.Box(-np.inf, np.inf, space.shape, dtype)
     return outer

@@ -177,7 +177,8 @@ def _join(value: Any) -> Any:
 
 def _broadcast(x: Scalars, shape: tuple[int, ...], broadcast_dimensions: tuple[int, ...]) -> Scalars:
     new_axes = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
-    return np.broadcast_to(np.expand_dims(x.transpose(np.argsort(broadcast_dimensions)), new_axes), shape)
+    spread: Any = np.expand_dims(x.transpose(np.argsort(broadcast_dimensions).tolist()), new_axes)
+    return np.broadcast_to(spread, shape)
 
 
 def _reduced(reduce: Callable[[list[Any]], Any], x: Scalars, axes: tuple[int, ...]) -> Scalars:

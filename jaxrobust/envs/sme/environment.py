@@ -50,7 +50,7 @@ def _replace(params: SMEParams, **changes: Any) -> SMEParams:
     return dataclasses.replace(params, **changes)
 
 
-SMEParams.replace = _replace  # type: ignore[method-assign, assignment]  # Flax overwrites one in the class.
+SMEParams.replace = _replace  # Flax overwrites one in the class.
 
 
 def optimal_action(layers: Sequence[jax.Array], channels: jax.Array) -> jax.Array:

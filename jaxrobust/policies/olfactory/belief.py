@@ -37,7 +37,7 @@ class Filter(struct.PyTreeNode):
         box = np.append(size[:-1], -(-size[-1] // VECTOR) * VECTOR)
 
         def boxed(maps: np.ndarray) -> jax.Array:
-            padding = [(0, 0)] * (maps.ndim - 1) + [(0, box[-1] - size[-1])]
+            padding = [(0, 0)] * (maps.ndim - 1) + [(0, int(box[-1] - size[-1]))]
             return jnp.asarray(np.pad(cut(maps, first, size), padding))
 
         joint = likelihood * prior
