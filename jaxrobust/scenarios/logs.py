@@ -26,14 +26,19 @@ class Metrics:
         self.values: list[Any] = []
         self._places: dict[int, Any] = {}  # The given x, by number.
         self._saved = 0  # How many of the first values the store holds.
+        self._is_outdated = False  # Whether it holds others, which must go.
 
     def log(self, data: Any, x: Any = None, replace: bool = False) -> None:
         """Adds a value, or with `replace` puts it in place of the last."""
-        data, x = _snapshot([data, x])
+        data, x = snapshot([data, x])
+        self._add(data, x, replace)
+
+    def _add(self, data: Any, x: Any, replace: bool) -> None:
         if replace and self.values:
             self.values.pop()
-        if len(self.values) < self._saved or (x is not None and not self._places):
-            self._saved = 0
+        is_first_x = x is not None and not self._places
+        if self._saved and (len(self.values) < self._saved or is_first_x):
+            self._saved, self._is_outdated = 0, True
         if x is not None:
             self._places[len(self.values)] = x
         self.values.append(data)
@@ -52,10 +57,10 @@ class Summary(Metrics):
         super().__init__()
         self.summary = summary
 
-    def log(self, data: Any, x: Any = None, replace: bool = False) -> None:
-        if self.summary in ("min", "max", "mean") and not isinstance(_snapshot(data), int | float):
+    def _add(self, data: Any, x: Any, replace: bool) -> None:
+        if self.summary in ("min", "max", "mean") and not isinstance(data, int | float):
             raise InputError(f"A {self.summary} is taken of numbers, and {data!r:.60} is none.")
-        super().log(data, x, replace)
+        super()._add(data, x, replace)
 
 
 class Logs:
@@ -69,9 +74,9 @@ class Logs:
         if not isinstance(data, Mapping) or not isinstance(x or {}, Mapping):
             wrong = x if isinstance(data, Mapping) else data
             raise InputError(f"log takes a dict such as {{'reward': 1.0}}, not {type(wrong).__name__}.")
-        data, places = _snapshot([dict(data), dict(x or {})])
+        data, places = snapshot([dict(data), dict(x or {})])
         for name, value in data.items():
-            self._series.setdefault(name, Metrics()).log(value, places.get(name), replace)
+            self._series.setdefault(name, Metrics())._add(value, places.get(name), replace)
         self._logged()
 
     def log_code(self, key: str, code_content: str) -> None:
@@ -94,18 +99,21 @@ class Logs:
                 value = _SUMMARIES[series.summary](series.values)
                 self._series.setdefault(f"{name} ({series.summary})", Metrics()).log(value, replace=True)
 
+    def _unsaved(self) -> dict[str, Metrics]:
+        return {name: each for name, each in self._series.items() if each._saved < len(each.values)}
+
     def _store(self, save: Callable[[dict[str, list[Any]], list[str]], None]) -> None:
         """`save` gets the new values by key, and the keys whose stored values they replace."""
-        unsaved = {name: each for name, each in self._series.items() if each._saved < len(each.values)}
+        unsaved = self._unsaved()
         logs, rewritten = dict[str, list[Any]](), list[str]()
         for name, series in unsaved.items():
             logs |= (columns := series._columns(name, series._saved))
-            rewritten += [] if series._saved else columns
+            rewritten += columns if series._is_outdated else []
         save(logs, rewritten)
         for series in unsaved.values():
-            series._saved = len(series.values)
+            series._saved, series._is_outdated = len(series.values), False
 
 
-def _snapshot(value: Any) -> Any:
+def snapshot(value: Any) -> Any:
     """A plain copy, so that a bad value fails where it is logged and later changes do not show."""
     return json.loads(to_json(value))

@@ -1,15 +1,14 @@
 """Runs and episodes for a loop of your own: one draw per episode, recorded in the local store."""
 
 import functools
-import json
 from collections.abc import Iterable
 from typing import Any, Self
 
 from jaxrobust.core.documents import to_yaml
 from jaxrobust.core.errors import InputError, unknown
-from jaxrobust.scenarios.logs import Logs
+from jaxrobust.scenarios.logs import Logs, snapshot
 from jaxrobust.scenarios.scenario import Resolver, Scenario, Source, Values
-from jaxrobust.scenarios.store import SavedEpisode, Store, to_json
+from jaxrobust.scenarios.store import SavedEpisode, Store
 
 _STARTED: list["Run"] = []  # By `init`, and still running.
 
@@ -121,7 +120,7 @@ class Episode(Logs):
     @property
     def yaml(self) -> str:
         """Its values as they were drawn."""
-        return to_yaml(json.loads(to_json(self.scenario)))
+        return to_yaml(snapshot(self.scenario))
 
     def success(self) -> None:
         self._decide("success")
@@ -154,12 +153,17 @@ class Episode(Logs):
         if self._status not in ("finished", status):
             _check_running("episode", self._status)
         self._status = status
-        self._end(status, None)
+        self._close()
 
     def _end(self, status: str, error: str | None) -> None:
-        self._run._open.pop(self.number, None)
         if self._status == "running":
             self._status, self._error = status, error
+        elif not self._unsaved():
+            return
+        self._close()
+
+    def _close(self) -> None:
+        self._run._open.pop(self.number, None)
         self._summarise()
         self._store(self._save)
 
