@@ -1,5 +1,7 @@
 """However a tile is laid out, the episodes are the same."""
 
+import math
+import warnings
 from types import SimpleNamespace
 
 import jax
@@ -10,13 +12,14 @@ import pytest
 from toys import Clock, echo
 
 import jaxrobust as jxr
+from jaxrobust.engine import runner
 from jaxrobust.engine.tiling import Tiling, choose_tiling
 
 SHAPES = {
     "one lane": Tiling(1, 8),
     "lockstep": Tiling(4, 8, lockstep=True),
     "vectorised": Tiling(128, 256),
-    "accelerator": Tiling(64, 256, stride=8, cpu=False),
+    "accelerator": Tiling(64, 256, stride=32, cpu=False),
     "shared draws": Tiling(96, 192, together=3),
     "shared draws in lockstep": Tiling(8, 16, lockstep=True, together=2),
     "shared draws on an accelerator": Tiling(32, 64, stride=8, cpu=False, together=4),
@@ -95,3 +98,39 @@ def test_any_job_gets_whole_bundles_and_few_idle_conditions(platform):
         shape = shape_of("Pendulum-v1", lambda o: o[:1], conditions, episodes, platform)
         assert shape.width % shape.together == shape.capacity % shape.width == 0
         assert -conditions % shape.together <= 0.04 * conditions
+
+
+@pytest.mark.parametrize("rows", [17_000, 66_000, 300_000, 10**6, 10**8])
+def test_an_accelerator_pads_little_and_keeps_its_blocks_small(rows):
+    shape = shape_of("CartPole-v1", balance, 1, rows, "gpu")
+    assert math.ceil(rows / shape.width) * shape.width < 1.25 * rows
+    assert shape.capacity <= min(2**20, 1.25 * rows) and shape.stride == 32
+
+
+def test_every_accelerator_gets_a_block(monkeypatch):
+    eight = [jax.devices()[0]] * 8
+    [job] = jxr.evaluate.prepare("CartPole-v1", balance, episodes=100_000).jobs
+    for module in "tiling", "runner":
+        monkeypatch.setattr(f"jaxrobust.engine.{module}.devices", lambda: eight)
+    gpu = SimpleNamespace(platform="gpu", memory_stats=dict)
+    job.adopt(list(choose_tiling(job.program, 1, 100_000, 500, gpu, None)))
+    assert len(list(runner._blocks(job, 2 * len(eight)))) == len(eight)
+
+
+@pytest.mark.slow
+def test_a_chaotic_task_replays_exactly_in_an_accelerators_shape_and_elsewhere(
+    laid_out, tmp_path, monkeypatch
+):
+    laid_out(SHAPES["accelerator"])
+    env, _ = jxr.make("SME-v0", n_state_channels=8, n_action_channels=4)
+    weights = np.random.default_rng(0).normal(size=(10, 4)).astype(np.float32)
+    result = jxr.evaluate(env, lambda seen: jax.nn.sigmoid(seen @ weights), episodes=20, horizon=70)
+    result.save(tmp_path / "result")
+    loaded = jxr.load(tmp_path / "result")
+    assert all(jxr.replay(each, 0, n).matches for each in (result, loaded) for n in range(20))
+    first = jxr.replay(loaded, 0, 3).trajectory
+    monkeypatch.setattr("jaxrobust.engine.exported._platform", lambda: "tpu")
+    with warnings.catch_warnings(action="ignore"):  # Another program rounds otherwise, and says so.
+        elsewhere = jxr.replay(jxr.load(tmp_path / "result"), 0, 3).trajectory
+    assert len(elsewhere) == 70
+    pd.testing.assert_frame_equal(elsewhere[:4], first[:4], atol=1e-3)

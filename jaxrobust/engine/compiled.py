@@ -69,7 +69,7 @@ class CompiledJob(Job):
         A recording loop of its own would round differently, and a chaotic task would then show another
         episode than the one in the table.
         """
-        tiling = self.tiling._replace(stride=1)
+        tiling = self.tiling
         executable = _Executable(self, tiling, devices()[0])
         operands = (
             executable.operands[self.program.stages[1].constants],
@@ -138,9 +138,10 @@ class _Executable:
         self, conditions: slice, episodes: slice, stop: threading.Event, report: Callable[[int], None]
     ) -> Outcomes:
         rows, count, tile = self.start(conditions, episodes)
-        size, finished = extent(conditions, episodes), 0
+        size, finished, stride = extent(conditions, episodes), 0, self._job.tiling.stride
         while finished < count and not stop.is_set():
-            began, before, budget = time.perf_counter(), finished, self._budget[0]
+            began, before = time.perf_counter(), finished
+            budget = math.ceil(self._budget[0] / stride) * stride
             tile, finished = self.advance(rows, count, tile, budget)
             if finished < count:
                 growth = min(_CALL_SECONDS / (time.perf_counter() - began), 64)

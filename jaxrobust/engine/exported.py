@@ -22,11 +22,14 @@ from jaxrobust.engine.tile import Loop, Tile
 from jaxrobust.engine.tiling import Tiling
 from jaxrobust.envs.simulated import Kernel
 
+_ONE_LANE = Tiling(1, 1, rewritten=False)
+
 
 class Exported(NamedTuple):
     """Arrays are kept as their bytes. The programs know their shapes and dtypes."""
 
-    programs: list[np.ndarray]  # One advances a tile, and one describes its next step.
+    # One advances a tile, and one describes its next step. An accelerator's are followed by two for a CPU.
+    programs: list[np.ndarray]
     operands: list[np.ndarray]
     constants: list[np.ndarray]  # The description's.
     fields: list[str]
@@ -39,29 +42,33 @@ class Exported(NamedTuple):
         """None if it runs Python code, or a kernel that a later JAX may lack."""
         if not (isinstance(job, CompiledJob) and job.is_identified):
             return None
-        describe, tiling = job.traced.describe, job.tiling._replace(stride=1)
+        describe, tiling = job.traced.describe, job.tiling
         kernels, calls = tuple(job.task.adapter.pure("exporting").kernels), None
         with job.task.call.settings(), without_source_paths():
+            settings = compiler_settings()
             try:
                 if kernels:
-                    programs, calls = opened.export(
-                        job.program, tiling, describe, kernels, compiler_settings()
-                    )
+                    programs, calls = opened.export(job.program, tiling, describe, kernels, settings)
                 else:
-                    programs = _export(
-                        job.program, tiling, describe, devices()[0].platform, compiler_settings()
-                    )
+                    programs = _export(job.program, tiling, describe, _platform(), settings)
+                    if not tiling.cpu:
+                        programs = [*programs, *_export(job.program, _ONE_LANE, describe, "cpu", settings)]
             except (NotImplementedError, ValueError):
                 return None
             operands = list(map(as_bytes, job.traced.operands, job.program.operands))
         return cls(programs, operands, operands[job.program.stages[1].constants], list(job.fields), calls)
 
     def play(self, row: Leaves, kernels: Sequence[Kernel] = ()) -> tuple[Outcomes, list[Outcomes]]:
-        """One row's outcomes and its steps, each with a leading axis of 1."""
-        if self.calls is not None:
+        """One row's outcomes and its steps, each with a leading axis of 1. Any machine has a CPU for it."""
+        is_native = self.calls is None and _platform() in _loaded(*_codes(self.programs[:2]))[0].platforms
+        with jax.default_device(devices()[0] if is_native else jax.local_devices(backend="cpu")[0]):
+            if self.calls is None:
+                return self._play(self.programs[:2] if is_native else self.programs[-2:], row)
             called = [[kernels[number] for number in numbers] for numbers in self.calls]
             return opened.play(self.programs, self.operands, self.constants, self.fields, called, row)
-        advance, describe, step, look = _loaded(*(program.tobytes() for program in self.programs))
+
+    def _play(self, programs: list[np.ndarray], row: Leaves) -> tuple[Outcomes, list[Outcomes]]:
+        advance, describe, step, look = _loaded(*_codes(programs))
         (operands, rows, _, tile, _), (constants, _, _) = arguments_of(advance), arguments_of(describe)
         operands = list(map(from_bytes, self.operands, operands))
         constants = list(map(from_bytes, self.constants, constants))
@@ -82,7 +89,7 @@ class Exported(NamedTuple):
 def _export(
     program: Program, tiling: Tiling, code: Code, platform: str, settings: Hashable
 ) -> list[np.ndarray]:
-    """The very loop of the table, since another would round differently. It also runs on a CPU."""
+    """The very loop of the table, since another would round differently."""
     loop = Loop(program, tiling)
 
     def advance(operands: Leaves, rows: Leaves, count: Any, tile: Any, budget: Any) -> Any:
@@ -98,9 +105,7 @@ def _export(
     operands, constants = list(map(stored_form, program.operands)), list(map(stored_form, constants_of(code)))
     rows = [jax.ShapeDtypeStruct((tiling.capacity, *x.shape), x.dtype) for x in program.row]
     tile, number = tuple(loop.empty()), np.int32(0)
-    export = functools.partial(
-        jax.export.export, platforms={"gpu": ["cuda", "cpu"]}.get(platform, [platform])
-    )
+    export = functools.partial(jax.export.export, platforms=[platform])
     programs = [
         export(jax.jit(advance))(operands, rows, number, tile, number),
         export(jax.jit(describe))(constants, operands, tile[0]),
@@ -112,5 +117,14 @@ def _export(
 def _loaded(*programs: bytes) -> tuple[Any, Any, Any, Any]:
     """Both programs, and their functions, which compile once for all replays."""
     advance, describe = (jax.export.deserialize(bytearray(program)) for program in programs)
-    options = CPU_OPTIONS if devices()[0].platform == "cpu" else None
+    options = CPU_OPTIONS if _platform() == "cpu" or _platform() not in advance.platforms else None
     return advance, describe, jax.jit(advance.call, compiler_options=options), jax.jit(describe.call)
+
+
+def _codes(programs: list[np.ndarray]) -> list[bytes]:
+    return [program.tobytes() for program in programs]
+
+
+def _platform() -> str:
+    """As `jax.export` names it."""
+    return {"gpu": "cuda"}.get(platform := devices()[0].platform, platform)

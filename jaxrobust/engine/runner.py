@@ -113,7 +113,8 @@ def _blocks(job: Job, threads: int) -> Iterator[Block]:
     if job.task.adapter.is_ordered:
         return cut_up(slice(0, job.conditions), slice(0, job.episodes), 1, job.episodes)
     count = math.ceil(rows / capacity / threads) * threads
-    size = min(max(math.ceil(rows / count), job.least_block), capacity)
+    least = min(job.least_block, math.ceil(rows / len(devices())))  # No device goes without.
+    size = min(max(math.ceil(rows / count), least), capacity)
     across = min(groups, size)
     down = min(math.ceil(size / across), capacity // across)
     return cut_up(slice(0, job.conditions), slice(0, job.episodes), across * job.together, down)

@@ -88,8 +88,8 @@ class Loop:
 
         def steps(carry: Any) -> Any:
             lanes, budget, waste = carry
-            lanes = lax.fori_loop(0, stride, lambda _, lanes: step(lanes), lanes, unroll=True)
-            return lanes, budget - 1, idle(lanes) + (0 if patient else waste * rows_wait)
+            lanes = _stride(step, lanes, stride, budget)
+            return lanes, jnp.maximum(budget - stride, 0), idle(lanes) + (0 if patient else waste * rows_wait)
 
         start = bundles.spread(tile.lanes) if bundles else tile.lanes, budget, idle(tile.lanes)
         loop = functools.partial(lax.while_loop, lambda c: (c[2] < width) & (c[1] > 0), steps)
@@ -184,6 +184,20 @@ class Loop:
                 value = as_key(value.reshape(*leaf.shape, -1), leaf.dtype)
             lane.append(value.reshape(leaf.shape))
         return lane
+
+
+def _stride(step: OverLanes, lanes: Lanes, count: int, budget: Array) -> Lanes:
+    """A loop of fixed length, which a GPU runs without waiting for the host.
+
+    Steps beyond the budget are thrown away, so that a replay can go one at a time in this very program.
+    """
+    if count == 1:
+        return step(lanes)
+
+    def within_budget(number: Array, lanes: Lanes) -> Lanes:
+        return jax.tree.map(functools.partial(jnp.where, number < budget), step(lanes), lanes)
+
+    return lax.fori_loop(0, count, within_budget, lanes)
 
 
 def has_ended(lanes: Lanes) -> jax.Array:

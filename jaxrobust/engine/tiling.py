@@ -1,6 +1,7 @@
 """How a job's rows are laid out on a device's lanes."""
 
 import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrobust.core.aliases import Device
+from jaxrobust.core.devices import devices
+from jaxrobust.core.tracing import equations
 from jaxrobust.core.vectors import rewrites_are_on
 from jaxrobust.engine.program import Program, has_one_length
 
@@ -21,7 +24,9 @@ _CPU_VALUES = 1 << 25  # Computed on a step of all lanes. A heavier step gains n
 _IDLE_LANES = 48  # On CPU, going through a step's kernels costs about as much as this many more lanes.
 _FEW_LANES = 64
 _ACCELERATOR_LANES, _ACCELERATOR_LANE_BYTES = 1 << 18, 1 << 30
-_ACCELERATOR_STRIDE = 8
+_ACCELERATOR_ROWS = 1 << 20  # In a tile.
+_FREE_LANES = 1 << 14  # Up to here, a light step's time on an accelerator is that of launching its kernels.
+_ACCELERATOR_STRIDE, _LONG_STEP_VALUES = 32, 1 << 30  # Beside so long a step, a wait for the host is nothing.
 _SIMULATED_LANES, _SIMULATED_ROWS_PER_LANE, _LIGHT_STEP_MICROSECONDS = (64, 288, 1008), 16, 10
 _MOST_TOGETHER = 32
 _WORTH_SHARING = 1 << 19  # Draws in a job. Fewer are not worth a program for each number of conditions.
@@ -53,27 +58,23 @@ def choose_tiling(
     """A tiling from a short list, so that most changes in the number of rows compile nothing."""
     cpu, short = device.platform == "cpu", horizon is not None and horizon <= _SHORT_HORIZON
     lockstep = short or has_one_length(program)
-    if cpu:
-        budget = _TILE_BYTES
-        fitting = min(
-            _CPU_LANE_BYTES / _bytes(program.lane), max(_CPU_VALUES / _work(program)[1], _FEW_LANES)
-        )
-        most = min(lanes or _floor_power_of_two(fitting), _CPU_LANES)
-    else:
-        # Two tiles are in flight, each with its lanes twice over, its rows and its outcomes.
-        budget = (device.memory_stats() or {}).get("bytes_limit", 8 * _ACCELERATOR_LANE_BYTES) // 8
-        lane_bytes = _bytes(program.lane) + 2 * _largest_intermediate(program.stages[1].code.jaxpr)
-        most = min(_floor_power_of_two(budget / lane_bytes), _ACCELERATOR_LANES)
+    most = _most_lanes(program, lanes) if cpu else _most_accelerator_lanes(program, device)
     steps = conditions * episodes * (horizon or _SHORT_HORIZON)
-    together = (
-        _even_share(conditions, min(most, _MOST_TOGETHER)) if _shares_draws(program, steps, lockstep) else 1
-    )
+    # An accelerator draws so fast that sharing a few draws gains nothing, even in lockstep.
+    shares = _shares_draws(program, steps, lockstep and cpu)
+    together = _even_share(conditions, min(most, _MOST_TOGETHER)) if shares else 1
     rows = _round_up(conditions, together) * episodes
-    width = _width(_widths(together, most, cpu), rows, lockstep, cpu)
     row_bytes = _bytes([*program.row, *program.outcomes.values()])
-    per_lane = _ROWS_PER_LANE if rows > 2 * _FEW_ROWS_PER_LANE * width else _FEW_ROWS_PER_LANE
-    per_lane = min(per_lane, _floor_power_of_two(max(_TILE_BYTES, budget) / row_bytes / width))
-    stride = 1 if cpu or short else _ACCELERATOR_STRIDE
+    if cpu:
+        width, stride, room = _cpu_width(together, most, rows, lockstep), 1, _TILE_BYTES / row_bytes
+        per_lane = _ROWS_PER_LANE if rows > 2 * _FEW_ROWS_PER_LANE * width else _FEW_ROWS_PER_LANE
+    else:
+        share = math.ceil(rows / len(devices()))
+        width = _accelerator_width(together, most, share)
+        stride = 1 if short or _waits_anyway(program, width) else _ACCELERATOR_STRIDE
+        room = min(max(_TILE_BYTES, _accelerator_bytes(device)) / row_bytes, _ACCELERATOR_ROWS)
+        per_lane = min(_floor_power_of_two(share / width), _ROWS_PER_LANE)
+    per_lane = min(per_lane, _floor_power_of_two(room / width))
     return Tiling(width, width * per_lane, lockstep, stride, cpu, together, rewrites_are_on())
 
 
@@ -98,19 +99,43 @@ def for_one_tile(tiling: Tiling, conditions: int, episodes: int) -> Tiling:
     return tiling._replace(width=width, capacity=_round_up(rows, width))
 
 
-def _widths(together: int, most: int, cpu: bool) -> list[int]:
-    if together == 1:
-        return [min(4**n, most) for n in range(2 if cpu else 4, 10)]
-    return [together << n for n in range(most.bit_length()) if together << n <= 1.5 * most]
+def _most_lanes(program: Program, wanted: int | None) -> int:
+    fitting = min(_CPU_LANE_BYTES / _bytes(program.lane), max(_CPU_VALUES / _work(program)[1], _FEW_LANES))
+    return min(wanted or _floor_power_of_two(fitting), _CPU_LANES)
 
 
-def _width(widths: list[int], rows: int, lockstep: bool, cpu: bool) -> int:
-    if not cpu:
-        return min((width for width in widths if width >= rows), default=widths[-1])
+def _cpu_width(together: int, most: int, rows: int, lockstep: bool) -> int:
+    widths = [min(4**n, most) for n in range(2, 10)]
+    if together > 1:
+        widths = [together << n for n in range(most.bit_length()) if together << n <= 1.5 * most]
     share = rows / 2  # Leaves rows for a second core.
     if lockstep:
         return min(widths, key=lambda width: math.ceil(share / width) * (width + _IDLE_LANES))
     return max((width for width in widths if width <= share), default=widths[0])
+
+
+def _accelerator_bytes(device: Device) -> int:
+    """Two tiles are in flight, each with its lanes twice over, its rows and its outcomes."""
+    return (device.memory_stats() or {}).get("bytes_limit", 8 * _ACCELERATOR_LANE_BYTES) // 8
+
+
+def _most_accelerator_lanes(program: Program, device: Device) -> int:
+    lane_bytes = _bytes(program.lane) + 2 * _largest_intermediate(program.stages[1].code.jaxpr)
+    return min(_floor_power_of_two(_accelerator_bytes(device) / lane_bytes), _ACCELERATOR_LANES)
+
+
+def _accelerator_width(together: int, most: int, rows: int) -> int:
+    """Few widths where idle lanes are free, as each takes seconds to compile. Beyond, under a fifth idle."""
+    if rows <= min(_FREE_LANES, most):
+        return _round_up(min(next(4**n for n in itertools.count(4) if 4**n >= rows), most), together)
+    even = _even_share(rows, most)
+    return _round_up(_round_up(even, _floor_power_of_two(even / 4)), together)
+
+
+def _waits_anyway(program: Program, width: int) -> bool:
+    """Whether a step waits for the host itself, or is so long that a wait after each costs nothing."""
+    has_loop = any(each.primitive.name == "while" for each in equations(program.stages[1].code.jaxpr))
+    return program.calls_python or has_loop or width * _work(program)[1] > _LONG_STEP_VALUES
 
 
 def _shares_draws(program: Program, steps: int, lockstep: bool) -> bool:
