@@ -78,6 +78,7 @@ from .scenarios import Run as Run
 from .scenarios import Scenario as Scenario
 from .scenarios import finish as finish
 from .scenarios import init as init
+from .studies.ablation import ablation as ablation
 from .studies.aggregate import aggregate as aggregate
 from .studies.audit import audit as audit
 from .studies.breaking_point import breaking_point as breaking_point

@@ -193,3 +193,12 @@ def test_a_result_with_no_valid_episode_prints_and_plots():
         result = jxr.evaluate(Clock(), lambda o: jnp.full(2, jnp.nan), disturbance, episodes=3)
         assert repr(result).split()[-1] == "3"
         assert "invalid" in result.plot().texts[0].get_text()
+
+
+def test_recorded_episodes_are_plotted_by_condition():
+    rooms, policy = jxr.sweep(jxr.ParameterChange, tau=[6]), jxr.agents.bang_bang("Thermostat-v0")
+    result = jxr.evaluate("Thermostat-v0", policy, rooms, episodes=3, horizon=9, record=2)
+    assert [len(ax.lines) for ax in result.plot_trajectories()] == [4, 4, 4]
+    [ax] = result.plot_trajectories(y="next_state.temperature", condition=1, episode=1)
+    expected = result.trajectories["next_state.temperature"][-9:]
+    np.testing.assert_array_equal([line.get_ydata() for line in ax.lines], [expected])

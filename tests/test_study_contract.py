@@ -27,6 +27,7 @@ POLICIES = {  # From a level, which changes what each earns.
 }
 STUDIES = {
     "evaluate": ("Thermostat-v0", {"disturbance": NOISE, "episodes": 300}),
+    "ablation": ("Thermostat-v0", {"disturbance": NOISE, "arguments": {"band": [0, 0.1]}, "episodes": 300}),
     "all_starts": ("Thermostat-v0", {"disturbance": NOISE}),
     "n_by_cell": ("Thermostat-v0", {"disturbance": NOISE}),
     "shape_robustness": (GRID, {"multipliers": [(1, 1), (1, 0.5)]}),

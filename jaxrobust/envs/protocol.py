@@ -126,6 +126,10 @@ class Adapter(abc.ABC):
         """What lies behind a map of its starts. A result keeps it, and so can draw that map when loaded."""
         return {}
 
+    def step_columns(self, steps: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """More columns for recorded steps, from what the compiled loop does not hold."""
+        return {}
+
     def entries(self, info: Info) -> Info:
         """A step's `info`, as measures read it."""
         return info

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps, colors, patches
 
-from jaxrobust.core.errors import InputError, unknown
+from jaxrobust.core.errors import InputError
 from jaxrobust.results import plots
 from jaxrobust.results.plots import column, label_axis, panels, series, suptitle, title
 
@@ -37,7 +37,7 @@ def start_figures(result: Any) -> dict[str, Any]:
 
 
 def starts(result: Any, ax: Any, y: str | None, which: dict[str, Any]) -> Any:
-    episodes = _chosen(result.episodes, which)
+    episodes = plots.chosen(result.episodes, which)
     y = column(episodes, y or ("success" if "success" in episodes else "episode_return"))
     widths, fields = result.settings.get("cell_width", {}), result.settings["start"]
     names = list(widths) or [
@@ -122,7 +122,7 @@ def trajectory(result: Any, ax: Any, episode: int, which: dict[str, Any]) -> Any
     if "odor_share" not in result.arrays:
         raise InputError("Only an olfactory search can be drawn on a plume.")
     _, steps = next(
-        series(_chosen(result.trajectories, which | {"episode": episode}), [*_PANEL_KEYS, "train_seed"])
+        series(plots.chosen(result.trajectories, which | {"episode": episode}), [*_PANEL_KEYS, "train_seed"])
     )
     [ax] = panels(ax, 1, **_panel_layout(result))
     shade = _plume(ax, result, shade=True)
@@ -167,7 +167,7 @@ def _panel_layout(result: Any) -> dict[str, Any]:
 
 
 def variants(result: Any, ax: Any, y: str, which: dict[str, Any]) -> Any:
-    summary = _chosen(result.summary, which)
+    summary = plots.chosen(result.summary, which)
     return (_scales if "scale" in summary else _shapes)(result, ax, summary, column(summary, y))
 
 
@@ -196,15 +196,3 @@ def _shapes(result: Any, ax: Any, summary: pd.DataFrame, y: str) -> Any:
         ax.plot(*marks, "x", color="0.6")
         ax.set_title((label or heading) + " (×: does not fit)" * bool(len(misfits)), fontsize="medium")
     return _headed(axes, heading)
-
-
-def _chosen(table: pd.DataFrame, which: dict[str, Any]) -> pd.DataFrame:
-    for name, value in which.items():
-        if name not in table:
-            raise unknown("column", name, table)
-        if isinstance(value, int) and name in _PANEL_KEYS and 0 <= value < table[name].nunique():
-            value = table[name].unique()[value]
-        if not (table[name] == value).any():
-            raise unknown(name, value, map(str, table[name].unique()[:50]))
-        table = table[table[name] == value]
-    return table

@@ -38,7 +38,7 @@ def conditions(result: Any, ax: Any, y: str | None) -> Any:
         _distributions(ax, result)
     elif len(swept) == 1:
         _curves(ax, result, swept[0], y)
-    elif len(swept) == 2 and "policy" not in summary and _is_full_grid(summary.dropna(subset=swept), swept):
+    elif len(swept) == 2 and not _line_keys(result) and _is_full_grid(summary.dropna(subset=swept), swept):
         y = column(summary, y or "mean_return")
         heat_map(ax, summary.dropna(subset=swept).pivot(index=swept[0], columns=swept[1], values=y), y)
     else:
@@ -56,11 +56,16 @@ def conditions(result: Any, ax: Any, y: str | None) -> Any:
     return ax
 
 
+def _line_keys(result: Any) -> list[str]:
+    """The columns whose values each get a line of their own."""
+    return [*["policy"] * ("policy" in result.summary), *result.settings.get("ablated", ())]
+
+
 def _distributions(ax: Any, result: Any) -> None:
     episodes, sample = _episodes(result)
     episodes = episodes.dropna(subset="episode_return")
     edges = np.histogram_bin_edges(episodes["episode_return"], 40)
-    for name, rows in series(episodes, ["policy"]):
+    for name, rows in series(episodes, _line_keys(result)):
         ax.hist(rows["episode_return"], edges, alpha=0.7, label=name)
     ax.set(xlabel="return", ylabel=f"episodes{sample}")
     legend(ax)
@@ -74,8 +79,8 @@ def _episodes(result: Any) -> tuple[pd.DataFrame, str]:
 
 def _curves(ax: Any, result: Any, x: str, y: str | None) -> None:
     summary = result.summary
-    alone, tails, y = "policy" not in summary, y is None, column(summary, y or "mean_return")
-    for name, rows in series(summary, ["policy"]):
+    alone, tails, y = not _line_keys(result), y is None, column(summary, y or "mean_return")
+    for name, rows in series(summary, _line_keys(result)):
         swept = rows.dropna(subset=x).sort_values(x)
         color = band(ax, swept[x], swept, y, label=name or ("mean, 95% interval" if tails else None))
         if alone and tails:
@@ -97,13 +102,13 @@ def _curves(ax: Any, result: Any, x: str, y: str | None) -> None:
 
 def _ranges(ax: Any, result: Any, y: str) -> None:
     summary = result.summary
-    if "policy" in summary and len(result.settings["conditions"]) == 1:  # Then the policies are the rows.
+    if _line_keys(result) == ["policy"] and len(result.settings["conditions"]) == 1:  # They are the rows.
         summary = summary.drop(columns="condition").rename(columns={"policy": "condition"})
     # A condition with no valid episode has no figure, and is the worst of all.
     sign = -1 if is_cost(result.settings) and y.endswith(("return", "difference")) else 1
     worst = (sign * summary[y]).fillna(-np.inf).groupby(summary["condition"], observed=True, sort=False).min()
     shown = list(worst.index[worst.rank(method="first") <= _MOST_ROWS])
-    groups = list(series(summary[summary["condition"].isin(shown)], ["policy"]))
+    groups = list(series(summary[summary["condition"].isin(shown)], _line_keys(result)))
     for number, (name, rows) in enumerate(groups):
         place = np.arange(len(rows)) + 0.15 * (number - (len(groups) - 1) / 2)
         (points,) = ax.plot(rows[y], place, "o", markersize=4, label=name)
@@ -221,7 +226,21 @@ def series(table: pd.DataFrame, keys: list[str]) -> Iterator[tuple[str | None, p
     if not keys:
         yield None, table
     for names, rows in table.groupby(keys, observed=True, sort=False) if keys else ():
-        yield text(", ".join(map(str, names))), rows
+        words = [x if isinstance(x, str) else f"{key} {x}" for key, x in zip(keys, names, strict=True)]
+        yield text(", ".join(words)), rows
+
+
+def chosen(table: pd.DataFrame, which: dict[str, Any]) -> pd.DataFrame:
+    """The rows with these values. A policy or a condition may be given by its position."""
+    for name, value in which.items():
+        if name not in table:
+            raise unknown("column", name, table)
+        if isinstance(value, int) and name in ("policy", "condition") and 0 <= value < table[name].nunique():
+            value = table[name].unique()[value]
+        if not (table[name] == value).any():
+            raise unknown(name, value, map(str, table[name].unique()[:50]))
+        table = table[table[name] == value]
+    return table
 
 
 def band(ax: Any, x: Any, rows: pd.DataFrame, y: str, **style: Any) -> Any:

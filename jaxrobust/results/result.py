@@ -120,6 +120,15 @@ class Result(BaseResult, kind="evaluate"):
 
         return plots.scenario(self, ax, y)
 
+    def plot_trajectories(self, ax: Any = None, y: str | list[str] | None = None, **which: Any) -> Any:
+        """Recorded episodes over time, with a panel for each column in `y` and a colour for each condition.
+
+        `condition=`, `policy=` and `episode=` choose among them. `ax` and the result are arrays of axes.
+        """
+        from jaxrobust.results import trajectory_plots
+
+        return trajectory_plots.trajectories(self, ax, y, which)
+
     def figures(self) -> dict[str, Any]:
         from jaxrobust.results import plots
 

@@ -2,6 +2,13 @@
 
 from jaxrobust.envs.olfactory.environment import Olfactory
 from jaxrobust.envs.olfactory.state import OlfactoryParams, OlfactoryState
-from jaxrobust.envs.olfactory.synthetic import turbulent_plume, windy_plume
+from jaxrobust.envs.olfactory.synthetic import isotropic_plume, turbulent_plume, windy_plume
 
-__all__ = ["Olfactory", "OlfactoryParams", "OlfactoryState", "turbulent_plume", "windy_plume"]
+__all__ = [
+    "Olfactory",
+    "OlfactoryParams",
+    "OlfactoryState",
+    "isotropic_plume",
+    "turbulent_plume",
+    "windy_plume",
+]

@@ -1,7 +1,7 @@
 """Checks on the arguments that hold several numbers."""
 
 import reprlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,19 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def sorted_thresholds(value: Any) -> tuple[float, ...]:
+def layer_thresholds(value: Any, layers: Sequence[str]) -> list[tuple[float, ...]]:
+    """Each layer's, from those of all or from a dict by layer."""
+    if not isinstance(value, Mapping):
+        return [_sorted_thresholds(value)] * len(layers)
+    given = {str(layer): _sorted_thresholds(each) for layer, each in value.items()}
+    for layer in given.keys() - set(layers):
+        raise unknown("layer", layer, layers)
+    if len(given) < len(layers) or len(set(map(len, given.values()))) > 1:
+        raise InputError(f"thresholds needs equally many numbers for each of the layers {list(layers)}.")
+    return [given[layer] for layer in layers]
+
+
+def _sorted_thresholds(value: Any) -> tuple[float, ...]:
     given = numbers("thresholds", value)
     distinct = np.unique(given)
     if given.ndim > 1 or not 0 < given.size == distinct.size <= MAX_THRESHOLDS or distinct[0] <= 0:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,11 +13,11 @@ from gymnax.environments import environment, spaces
 from jaxrobust.core.errors import InputError, real_number, unknown, whole_number
 from jaxrobust.core.measures import Measure, Transition
 from jaxrobust.envs.olfactory import geometry, readings, synthetic
-from jaxrobust.envs.olfactory.arguments import flag, integers, one_of, sorted_thresholds
-from jaxrobust.envs.olfactory.drawing import on_plume
-from jaxrobust.envs.olfactory.figures import NORMS, SearchFigures
+from jaxrobust.envs.olfactory.arguments import flag, integers, layer_thresholds, one_of
+from jaxrobust.envs.olfactory.drawing import on_plume, plot_frame
+from jaxrobust.envs.olfactory.figures import NORMS, SearchFigures, Stuck
 from jaxrobust.envs.olfactory.frames import open_plume, read_frame
-from jaxrobust.envs.olfactory.saved import saved_arguments
+from jaxrobust.envs.olfactory.saved import saved_arguments, write_folder
 from jaxrobust.envs.olfactory.starts import (
     box_slices,
     check_cells,
@@ -40,6 +41,7 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
         data_source_position: Any = None,
         *,
         hit_probabilities: Any = None,
+        hit_levels: int = 2,
         layers: Any = False,
         margins: Any = None,
         source_radius: float = 1.0,
@@ -59,7 +61,6 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
     ) -> None:
         self._arguments = {name: value for name, value in locals().items() if name != "self"}
         self.draws_hits = hit_probabilities is not None
-        self.thresholds = sorted_thresholds(thresholds)
         self.space_aware = flag("space_aware", space_aware)
         self.time_loop = flag("time_loop", time_loop)
         self._interpolation = one_of("interpolation_method", interpolation_method, readings.INTERPOLATIONS)
@@ -68,6 +69,8 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
         self.source_radius = real_number("source_radius", source_radius, 0, 1e9) * self._scale
 
         source, margins = self._open(data, hit_probabilities, layers, data_source_position, margins)
+        self._thresholds = layer_thresholds(thresholds, self.layers)
+        self.num_levels = self._count_levels(whole_number("hit_levels", hit_levels, 2, 16))
         self.timesteps, *frame_shape = self._plume[0].shape
         axes = len(frame_shape)
         self.start_fields = AXES[-axes:]
@@ -89,8 +92,8 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
 
     def _open(self, data: Any, chances: Any, layers: Any, source: Any, margins: Any) -> tuple[Any, Any]:
         """Opens the plume. Returns the source and margins, whose defaults depend on it."""
-        if self.draws_hits and (data is not None or len(self.thresholds) > 1 or not self.time_loop):
-            raise InputError("hit_probabilities cannot go with data, several thresholds or time_loop=False.")
+        if self.draws_hits and (data is not None or not self.time_loop):
+            raise InputError("hit_probabilities cannot go with data or time_loop=False.")
         if data is None and chances is None:
             data = synthetic.turbulent_plume()
             source = synthetic.TURBULENT_SOURCE if source is None else source
@@ -102,17 +105,23 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
             raise InputError(f"{name} needs data_source_position, the source's cell in the plume.")
         return source, 0 if margins is None else margins
 
+    def _count_levels(self, hit_levels: int) -> int:
+        cut = len(self._thresholds[0]) + 1
+        if (cut if self.draws_hits else hit_levels) > 2:
+            raise InputError("Several thresholds go with data, and hit_levels with hit_probabilities.")
+        return max(cut, hit_levels)
+
     def _tabulate(self, presence: float | None) -> tuple[np.ndarray, np.ndarray]:
         """The table of readings, and where in the data zone the odour ever exceeds `presence`."""
-        if presence is None:
-            presence = 0.0 if self.draws_hits else self.thresholds[0]
-        presence = real_number("odor_present_threshold", presence)
+        least = [0.0 if self.draws_hits else each[0] for each in self._thresholds]
+        if presence is not None:
+            least = [real_number("odor_present_threshold", presence)] * len(least)
         resizing = self._plume, self._layout.size, self._interpolation
         if self.draws_hits:
-            table, peak = readings.probability_table(*resizing)
+            table, peaks = readings.probability_table(*resizing, self.num_levels - 1)
         else:
-            table, peak = readings.level_table(*resizing, self.thresholds)
-        return table, peak > presence
+            table, peaks = readings.level_table(*resizing, self._thresholds)
+        return table, np.any([peak > bound for peak, bound in zip(peaks, least, strict=True)], axis=0)
 
     def _assemble(self, table: np.ndarray, weights: np.ndarray, time_shift: int) -> OlfactoryParams:
         layout = self._layout
@@ -140,6 +149,27 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
     def load(cls, folder: str | os.PathLike[str], data: Any = None, **changes: Any) -> "Olfactory":
         """An `Env-*` folder saved by olfactory-navigation. `data` says where its plume is now."""
         return cls(**{**saved_arguments(folder, data), **changes})
+
+    def save(
+        self, folder: str | os.PathLike[str] = ".", name: str = "plume", overwrite: bool = False
+    ) -> Path:
+        """Write `Env-NAME` in `folder`, with the plume at its present size, as olfactory-navigation does."""
+        if self.draws_hits:
+            raise InputError("A saved environment holds frames, which one of hit_probabilities has not.")
+        given = {key: self._arguments[key] for key in ("space_aware", "time_loop", "distance_metric")}
+        moves = np.c_[self.sniffed_layers, self.moves] if len(self.layers) > 1 else self.moves
+        facts = {
+            "name": name,
+            "timesteps": self.timesteps,
+            "layers": list(self.layers) if self._arguments["layers"] else False,
+            "source_radius": self.source_radius,
+            "interpolation_method": self._interpolation,
+            "boundary_condition": one_of("", self._arguments["boundary_condition"], geometry.BOUNDARIES),
+        }
+        own = given | {"moves": moves, "time_shift": self._params.time_shift}
+        own["thresholds"] = dict(zip(self.layers, self._thresholds, strict=True))
+        chunks = readings.resized_chunks(self._plume, self._layout.size, self._interpolation)
+        return write_folder(folder, overwrite, facts, own, self._layout, chunks, self.start_map())
 
     def variant(self, **changes: Any) -> "Olfactory":
         """This environment with some of its arguments replaced."""
@@ -172,25 +202,31 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
             geometry.confine(here + jnp.asarray(self.moves[:, axis])[action], params.grid_shape[axis], wraps)
             for axis, (here, wraps) in enumerate(zip(state.position, self.wraps, strict=True))
         ]
-        level = self._sniff(key, position, jnp.asarray(self.sniffed_layers)[action], state.time, params)
+        level, place = self._sniff(
+            key, position, jnp.asarray(self.sniffed_layers)[action], state.time, params
+        )
         state = self._state(position, state.time + 1, level)
         found = self.is_terminated(state, params)
-        return self.get_obs(state), state, found.astype(jnp.float32), found, {}
+        return self.get_obs(state), state, found.astype(jnp.float32), found, place
 
     def _sniff(self, key: jax.Array, position: Any, layer: Any, time: Any, params: OlfactoryParams) -> Any:
+        """The level, and where in the plume's frames it was read."""
         inside, cell, cells = jnp.bool_(True), jnp.int32(0), jnp.int32(1)
         for axis, here in enumerate(position):
             index, size = here - params.data_origin[axis], params.data_shape[axis]
             inside &= (index >= 0) & (index < size)
             cell, cells = cell * size + index, cells * size
-        table = jnp.asarray(params.readings)
+        table, place = jnp.asarray(params.readings), {}
         if self.draws_hits:
-            level = (jax.random.uniform(key) < table[layer * cells + cell]).astype(jnp.int32)
+            draw, bounds = jax.random.uniform(key), self.num_levels - 1
+            chances = [table[(layer * bounds + hits) * cells + cell] for hits in range(bounds)]
+            level = sum(((draw < chance).astype(jnp.int32) for chance in chances), jnp.int32(0))
         else:
             frames = jnp.asarray(params.frames, jnp.int32)
             frame = (jnp.asarray(params.time_shift, jnp.int32) + time) % frames
             level = readings.read_level(table, layer * frames + frame, cell, cells)
-        return jnp.where(inside, level, 0)
+            place = {"layer": jnp.int32(layer), "frame": frame, "cell": jnp.where(inside, cell, -1)}
+        return jnp.where(inside, level, 0), place
 
     def reset_env(self, key: jax.Array, params: OlfactoryParams) -> tuple[jax.Array, OlfactoryState]:
         cell = draw_start(key, params.start_cells, params.start_weights)
@@ -221,10 +257,6 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
     @property
     def num_actions(self) -> int:
         return len(self.moves)
-
-    @property
-    def num_levels(self) -> int:
-        return len(self.thresholds) + 1
 
     def action_space(self, params: OlfactoryParams | None = None) -> spaces.Discrete:
         return spaces.Discrete(self.num_actions)
@@ -266,11 +298,22 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
         return step.terminated
 
     def measures(self, params: OlfactoryParams | None = None) -> dict[str, Measure]:
-        return {"search": SearchFigures(self._norm)}
+        return {"search": SearchFigures(self._norm), "stuck": Stuck()}
 
     def scenery(self, params: OlfactoryParams) -> dict[str, np.ndarray]:
         source = np.append(params.source_position, params.source_radius)
         return {"odor_share": self.odor_share(params).astype(np.float32), "source": source}
+
+    def step_columns(self, steps: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The concentration of each recorded reading, which only the plume's own file holds."""
+        if self.draws_hits:
+            return {}
+        layers, frames, cells = (steps[f"info.{name}"] for name in ("layer", "frame", "cell"))
+        values, inside = np.zeros(len(cells)), cells >= 0
+        for layer, frame in np.unique([layers[inside], frames[inside]], axis=1).T:
+            here = inside & (layers == layer) & (frames == frame)
+            values[here] = self._zone(frame, layer).ravel()[cells[here]]
+        return {"concentration": values}
 
     def draw_episode(
         self, params: OlfactoryParams, path: OlfactoryState, shown: Sequence[int]
@@ -295,9 +338,17 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
     def frame(self, t: int = 0, layer: int = 0) -> np.ndarray:
         """The concentrations (or chances of a hit) on the whole grid at time `t`."""
         t = whole_number("t", t, least=-np.inf) % self.timesteps
-        frames = self._plume[whole_number("layer", layer, 0, len(self.layers) - 1)]
-        zone = readings.resize(read_frame(frames, t), self._layout.size, self._interpolation)
-        return np.pad(zone[0], self._layout.margins)
+        layer = whole_number("layer", layer, 0, len(self.layers) - 1)
+        return np.pad(self._zone(t, layer), self._layout.margins)
+
+    def _zone(self, t: int, layer: int) -> np.ndarray:
+        return readings.resize(read_frame(self._plume[layer], t), self._layout.size, self._interpolation)[0]
+
+    def plot(self, frame: int = 0, layer: int = 0, ax: Any = None) -> Any:
+        """One frame, the outline of the start zone, and the source. In 3-D, the greatest values over z."""
+        name = "chance of a hit" if self.draws_hits else "concentration"
+        source = *self.source_position[-2:], self.source_radius
+        return plot_frame(ax, self.frame(frame, layer), name, self.start_map() > 0, source)
 
     def concentration(self, *cell_and_time: Any, layer: int = 0) -> Any:
         """The concentration at `(y, x, t)` or `(z, y, x, t)`, each a number or an array."""
@@ -320,8 +371,9 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
         shares[:, 0] = 1
         for layer, maps in enumerate(shares):
             if self.draws_hits:
-                hit = table[layer * cells : (layer + 1) * cells].astype(np.float64)
-                zone = np.stack([1 - hit, hit])
+                count = (self.num_levels - 1) * cells
+                at_least = table[layer * count : (layer + 1) * count].reshape(-1, cells).astype(np.float64)
+                zone = abs(np.diff(at_least, axis=0, prepend=1, append=0))
             else:
                 times = range(layer * frames, (layer + 1) * frames)
                 zone = readings.count_levels(table, times, cells, self.num_levels) / frames

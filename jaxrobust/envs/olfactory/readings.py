@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.interpolate import make_interp_spline
+from scipy.special import gammainc
 
 from jaxrobust.core.errors import InputError
 from jaxrobust.envs.olfactory.frames import Frames, read_chunks, read_frame
@@ -43,11 +44,12 @@ def _resize_axis(frames: np.ndarray, axis: int, new: int, method: str) -> np.nda
     return lower + weight * (frames.take(below + 1, axis, mode="clip") - lower)
 
 
-def _resized_chunks(plume: list[Frames], size: np.ndarray, method: str) -> Iterator[np.ndarray]:
-    for frames in plume:
+def resized_chunks(plume: list[Frames], size: np.ndarray, method: str) -> Iterator[tuple[int, np.ndarray]]:
+    """Each with the number of its layer."""
+    for layer, frames in enumerate(plume):
         count = max(1, CELLS_AT_ONCE // int(np.maximum(size, frames.shape[1:]).prod()))
         for chunk in read_chunks(frames, count):
-            yield resize(chunk, size, method)
+            yield layer, resize(chunk, size, method)
 
 
 def bucket(length: int, smallest: int) -> int:
@@ -60,9 +62,9 @@ def _frame_bytes(cells: Any) -> Any:
 
 
 def level_table(
-    plume: list[Frames], size: np.ndarray, method: str, thresholds: tuple[float, ...]
+    plume: list[Frames], size: np.ndarray, method: str, thresholds: list[tuple[float, ...]]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The packed levels [bits, bytes], and each cell's greatest concentration.
+    """The packed levels [bits, bytes], and each layer's greatest concentration in each cell.
 
     A row holds one bit of every level, ordered by layer, frame and cell. Each frame starts a new byte.
     """
@@ -70,16 +72,16 @@ def level_table(
     if length > LARGEST_TABLE:
         raise InputError(f"At shape {size.tolist()} the plume has more than {8 * LARGEST_TABLE:,} readings.")
     width = min(bucket(length, SMALLEST_TABLE), LARGEST_TABLE)
-    table = np.zeros((len(thresholds).bit_length(), width), np.uint8)
-    peak, filled = None, 0
-    for chunk in _resized_chunks(plume, size, method):
-        peak = chunk.max(axis=0) if peak is None else np.maximum(peak, chunk.max(axis=0))
-        levels = sum((chunk >= threshold).view(np.uint8) for threshold in thresholds)
+    table = np.zeros((len(thresholds[0]).bit_length(), width), np.uint8)
+    peaks, filled = dict[int, np.ndarray](), 0
+    for layer, chunk in resized_chunks(plume, size, method):
+        peaks[layer] = np.maximum(peaks.get(layer, chunk[0]), chunk.max(axis=0))
+        levels = sum((chunk >= threshold).view(np.uint8) for threshold in thresholds[layer])
         for bit, row in enumerate(table):
             packed = np.packbits(np.reshape(levels, (len(chunk), -1)) & (1 << bit), axis=1, bitorder="little")
             row[filled : filled + packed.size] = packed.ravel()
         filled += packed.size
-    return table, np.asarray(peak)
+    return table, np.stack(list(peaks.values()))
 
 
 def read_level(table: jax.Array, frame: jax.Array, cell: jax.Array, cells: jax.Array) -> jax.Array:
@@ -101,14 +103,22 @@ def count_levels(table: np.ndarray, frames: range, cells: int, levels: int) -> n
     return counts
 
 
-def probability_table(plume: list[Frames], size: np.ndarray, method: str) -> tuple[np.ndarray, np.ndarray]:
-    """The chances of a hit by layer and cell, in one row, and each cell's greatest."""
+def probability_table(
+    plume: list[Frames], size: np.ndarray, method: str, bounds: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The chance of at least so many hits, from 1 to `bounds`, by layer, number and cell, in one row.
+
+    Beyond one, hits come by Poisson's law. Also gives each layer's chances of any hit.
+    """
     given = np.concatenate([read_frame(frames, 0) for frames in plume])
     if given.min() < 0 or given.max() > 1:
         raise InputError(
             f"hit_probabilities must lie in [0, 1], but run from {given.min():g} to {given.max():g}."
         )
     maps = resize(given, size, method).clip(0, 1)
-    table = np.zeros(bucket(maps.size, SMALLEST_TABLE // 16), np.float32)
-    table[: maps.size] = maps.ravel()
-    return table, maps.max(axis=0)
+    with np.errstate(divide="ignore"):  # A certain hit is any number of them.
+        mean = -np.log1p(-maps.astype(np.float64))
+    chances = np.stack([maps, *(gammainc(hits, mean) for hits in range(2, bounds + 1))], axis=1)
+    table = np.zeros(bucket(chances.size, SMALLEST_TABLE // 16), np.float32)
+    table[: chances.size] = chances.ravel()
+    return table, maps

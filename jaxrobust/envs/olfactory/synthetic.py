@@ -1,10 +1,11 @@
-"""Plumes that need no data file. In both, the wind blows towards +x."""
+"""Plumes that need no data file. Any wind blows towards +x."""
 
 import functools
 from typing import Any
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
+from scipy.special import k0
 
 from jaxrobust.core.errors import InputError, real_number
 from jaxrobust.envs.olfactory.arguments import integers, per_axis
@@ -57,15 +58,37 @@ def windy_plume(
 
     The keywords are their dimensionless R, V and τ.
     """
+    offsets, distance = _from_source(shape, source)
+    rate = real_number("emission_rate", emission_rate, least=0)
+    wind = real_number("wind_speed", wind_speed, least=0, most=1e6)
+    lifetime = real_number("lifetime", lifetime, least=1e-6)
+    decay = wind * np.sqrt(1 / lifetime + 1 / 4)
+    mean_hits = rate / np.maximum(distance, 1) * np.exp(wind * offsets[-1] / 2 - distance * decay)
+    return np.where(distance > 0, -np.expm1(-mean_hits), 1.0)
+
+
+def isotropic_plume(
+    shape: Any, source: Any, *, intensity: float = 1.0, dispersion_length: float = 1.0
+) -> np.ndarray:
+    """The chance of a hit in each cell without wind, in the model of Loisy and Eloy (2022).
+
+    The keywords are their I and L, which OTTO calls R_dt and lambda_over_dx.
+    """
+    offsets, distance = _from_source(shape, source)
+    intensity = real_number("intensity", intensity, least=0)
+    length = real_number("dispersion_length", dispersion_length, least=1)
+    away = np.maximum(distance, 1)
+    spread = (
+        k0(away / length) / np.log(2 * length) if len(offsets) == 2 else np.exp(-away / length) / (2 * away)
+    )
+    return np.where(distance > 0, -np.expm1(-intensity * spread), 1.0)
+
+
+def _from_source(shape: Any, source: Any) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each cell's offset along each axis, and its distance."""
     shape = integers("shape", shape)
     if shape.shape not in [(2,), (3,)] or shape.min() < 1 or np.prod(shape, dtype=float) > MAX_CELLS:
         raise InputError(f"shape must be 2 or 3 sizes, of 1 to {MAX_CELLS:,} cells, not {shape.tolist()}.")
     source = per_axis("source", integers("source", source), len(shape))
-    rate = real_number("emission_rate", emission_rate, least=0)
-    wind = real_number("wind_speed", wind_speed, least=0, most=1e6)
-    lifetime = real_number("lifetime", lifetime, least=1e-6)
     offsets = [cells - at for cells, at in zip(np.indices(tuple(shape), sparse=True), source, strict=True)]
-    distance = np.sqrt(sum(offset**2 for offset in offsets))
-    decay = wind * np.sqrt(1 / lifetime + 1 / 4)
-    mean_hits = rate / np.maximum(distance, 1) * np.exp(wind * offsets[-1] / 2 - distance * decay)
-    return np.where(distance > 0, -np.expm1(-mean_hits), 1.0)
+    return offsets, np.sqrt(sum(offset**2 for offset in offsets))

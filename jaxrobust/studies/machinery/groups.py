@@ -24,6 +24,7 @@ class Variant:
     setup: Setup
     cases: Cases
     keys: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    policy: Any = None  # Its own policy or policies, in place of the study's.
 
 
 class Group:

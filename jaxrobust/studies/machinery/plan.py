@@ -30,10 +30,12 @@ class Plan:
             raise invalid("baseline", f"must be True or False, not {baseline!r}")
         self.baseline = baseline and disturbance is not None
         self.conditions = [Chain()] * self.baseline + as_conditions(disturbance)
-        policies = labelled_policies(policy)
-        self.size = len(policies) * len(self.conditions) * sum(variant.cases.count for variant in variants)
+        if policy is None and all(variant.policy is not None for variant in variants):
+            pairs = [(each, variant) for variant in variants for each in labelled_policies(variant.policy)]
+        else:
+            pairs = list(itertools.product(labelled_policies(policy), variants))
+        self.size = len(self.conditions) * sum(variant.cases.count for _, variant in pairs)
         check_total(self.size, streamed)
-        pairs = itertools.product(policies, variants)
         self.groups = [Group(variant, each, keys, self.conditions) for (keys, each), variant in pairs]
         self.jobs = [job for group in self.groups for _, job in group.jobs]
 

@@ -82,6 +82,7 @@ class _GroupTables:
             self._steps, recorded = group.record(
                 slice(0, len(conditions)), slice(0, min(record, group.cases.count))
             )
+            self._steps |= group.setup.adapter.step_columns(self._steps)
             read = _with_recorded(read, recorded)
         followed, read = read, _without_courses(read)
         cases, outcomes = group.cases, list(read(slice(0, 1), slice(0, 1)))

@@ -82,6 +82,9 @@ class GymnaxAdapter(PureAdapter):
     def scenery(self, params: Params) -> dict[str, np.ndarray]:
         return self._asked("scenery", {}, params)
 
+    def step_columns(self, steps: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return self._asked("step_columns", {}, steps)
+
     def draw(self, params: Params, states: State, shown: Sequence[int]) -> Iterable[np.ndarray]:
         return self._draw(params, states, shown) if self._draw else ()
 
