@@ -9,4 +9,4 @@ from jaxrobust.policies.olfactory.shortest_path import qmdp as qmdp
 from jaxrobust.policies.olfactory.shortest_path import thompson as thompson
 from jaxrobust.policies.reference import bang_bang as bang_bang
 from jaxrobust.policies.reference import optimal as optimal
-from jaxrobust.training.perseus import point_based as point_based
+from jaxrobust.training.point_based import point_based as point_based

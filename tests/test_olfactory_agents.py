@@ -13,7 +13,9 @@ from jaxrobust.core.errors import InputError
 from jaxrobust.engine.cpu.one_kernel import with_kernels
 from jaxrobust.envs.olfactory import Olfactory
 from jaxrobust.policies.olfactory import point_based_agent
+from jaxrobust.policies.olfactory.model import model_of
 from jaxrobust.policies.policy import Percept
+from jaxrobust.training.perseus import train_vectors
 
 DATA = Path(__file__).parent / "data"
 PLUME = np.load(DATA / "olfactory-plume.npz")["frames"]
@@ -241,8 +243,10 @@ def test_variants_and_an_agent_made_again_compile_nothing(caplog):
 
 @pytest.fixture(scope="module")
 def trained():
+    """An agent of alpha vectors, which `point_based` returns only where they search best."""
     env = Olfactory(scale=0.4)
-    return env, agents.point_based(env, vectors=48, beliefs=200, rounds=4)
+    planner = train_vectors(model_of(env), agents.space_aware_infotaxis(env).params, 48, 200, 4, KEY)
+    return env, point_based_agent.PointBased.of("point_based", planner)
 
 
 def test_the_point_based_agent_beats_qmdp(trained):
@@ -267,11 +271,11 @@ def test_the_point_based_agent_saves_loads_and_follows_its_best_vector(trained, 
 
     assert_takes_the_cheapest_action(loaded, Textbook(env), costs, steps=10)
 
-    np.savez(tmp_path / "newer.npz", **saved | {"format_version": 2})
+    np.savez(tmp_path / "newer.npz", **saved | {"format_version": 3})
     np.savez(tmp_path / "cut.npz", **saved | {"alphas": alphas[:3]})
     (tmp_path / "text.npz").write_text("no agent")
     for name, message in {
-        "newer": "version 2",
+        "newer": "version 3",
         "cut": "damaged",
         "text": "not a saved",
         "no": "no file",

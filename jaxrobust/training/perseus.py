@@ -17,17 +17,13 @@ import numpy as np
 from jax import lax
 from tqdm import trange
 
-from jaxrobust.core.draws import checked_seed
-from jaxrobust.core.errors import InputError, whole_number
 from jaxrobust.core.vectors import rewrites_are_on
 from jaxrobust.engine.cpu.one_kernel import as_one_kernel
 from jaxrobust.envs.olfactory.figures import DISCOUNT
 from jaxrobust.policies.olfactory.alpha_vectors import vector_planner
 from jaxrobust.policies.olfactory.belief import Planner
-from jaxrobust.policies.olfactory.information import space_aware_infotaxis
 from jaxrobust.policies.olfactory.kernels import sums
-from jaxrobust.policies.olfactory.model import Model, model_of
-from jaxrobust.policies.olfactory.point_based_agent import MAX_VALUES, PointBased
+from jaxrobust.policies.olfactory.model import Model
 from jaxrobust.policies.olfactory.support import Belief
 
 ITERATIONS = 10  # In each round.
@@ -60,25 +56,9 @@ class Vectors(NamedTuple):
     values: jax.Array  # [vectors, beliefs]
 
 
-def point_based(
-    env: Any, params: Any = None, *, vectors: int = 128, beliefs: int = 1000, rounds: int = 10, seed: int = 0
-) -> PointBased:
-    """Trains `vectors` alpha vectors by point-based value iteration on `beliefs` sampled beliefs."""
-    vectors = whole_number("vectors", vectors, most=4096)
-    beliefs = whole_number("beliefs", beliefs, most=100_000)
-    rounds = whole_number("rounds", rounds, most=10_000)
-    key = jax.random.key(checked_seed(seed))
-    model = model_of(env, params)
-    if (vectors + beliefs) * model.prior.size > MAX_VALUES:
-        raise InputError(
-            f"On a grid of {model.prior.size:,} cells, vectors and beliefs must together be at most "
-            f"{MAX_VALUES // model.prior.size:,}, not {vectors + beliefs:,}."
-        )
-    guide = space_aware_infotaxis(env, params).params
-    return PointBased.of("point_based", _train(model, guide, vectors, beliefs, rounds, key))
-
-
-def _train(model: Model, guide: Planner, vectors: int, beliefs: int, rounds: int, key: jax.Array) -> Planner:
+def train_vectors(
+    model: Model, guide: Planner, vectors: int, beliefs: int, rounds: int, key: jax.Array
+) -> Planner:
     """The best policy of `rounds` rounds, which start from the beliefs that `guide` meets."""
     problem, cells = Problem.of(model), guide.filter.support.cell_numbers()
     moves = int(np.clip(2 * model.distances()[model.prior > 0].max(), 64, 512))

@@ -1,5 +1,6 @@
 """Olfactory search: on the built-in 55×247 grid from all 3,317 starts, on larger ones, and in 3-D."""
 
+import functools
 import io
 import sys
 import tempfile
@@ -18,7 +19,7 @@ from scipy.ndimage import distance_transform_cdt
 
 import jaxrobust as jxr
 from benchmarks.timing import Timing, beside, case, ours, timed
-from jaxrobust.envs.olfactory import Olfactory, turbulent_plume
+from jaxrobust.envs.olfactory import Olfactory, isotropic_plume, turbulent_plume, windy_plume
 
 
 def textbook(env: Any, agent: str, horizon: int) -> Any:
@@ -133,17 +134,29 @@ def olfactory_agents() -> None:
 
 @case
 def point_based() -> None:
-    """Training, then all starts, beside a bare product of whole-grid beliefs with its 128 vectors"""
-    env, _ = jxr.make("Olfactory-v0")
-    agent = ours(lambda: jxr.agents.point_based(env), repeats=0, name="training").value
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "agent.npz")
-        ours(lambda: agent.save(path), repeats=1, name="saving")
-        ours(lambda: jxr.agents.load_point_based(path), repeats=1, name="loading")
-    _, rate = search(env, agent)
-    beliefs, vectors = jnp.ones((1024, np.prod(env.shape))), jnp.ones((np.prod(env.shape), 128))
-    limit = len(beliefs) / timed(lambda: beliefs @ vectors).warm
-    print(f"    {rate / limit:.0%} of the product's {limit:,.0f} a second")
+    """Training on three seeds, then 8,000 new searches beside space-aware infotaxis's"""
+
+    def on_map(chances: np.ndarray, source: tuple[int, int], **arguments: Any) -> Olfactory:
+        given = {"hit_probabilities": chances, "start_zone": chances, "source_radius": 0}
+        return Olfactory(data_source_position=source, **given | arguments)
+
+    envs = {
+        "built-in": Olfactory(),
+        "isotropic": on_map(isotropic_plume((19, 19), (9, 9)), (9, 9), hit_levels=4),
+    }
+    for rate in 2.5, 0.25:
+        envs[f"windy, R = {rate}"] = on_map(windy_plume((41, 81), (20, 10), emission_rate=rate), (20, 10))
+    for name, env in envs.items():
+        agents = {"heuristic": jxr.agents.space_aware_infotaxis(env)}
+        for seed in range(3):
+            training = timed(functools.partial(jxr.agents.point_based, env, seed=seed), repeats=0)
+            agents[f"seed {seed}, trained in {training.first:.0f} s"] = training.value
+        summary = jxr.evaluate(env, agents, episodes=8000, seed=5, progress=False).summary
+        for row in summary.itertuples():
+            print(
+                f"  {name:<18}{row.policy:<26}{row.mean_length:7.1f} steps, {1 - row.success_rate:.2%} fail",
+                flush=True,
+            )
 
 
 @case

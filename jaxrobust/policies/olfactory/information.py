@@ -113,13 +113,22 @@ def space_aware_infotaxis(env: Any, params: Any = None) -> BeliefAgent:
     D is the next belief's mean L1 distance to the source, and H its entropy in bits.
     """
     model = model_of(env, params)
-    distance = np.abs(np.moveaxis(np.indices(model.prior.shape), 0, -1) - model.source).sum(axis=-1)
     filter = Filter.of(model)
-    tables = [filter.support.table(maps) for maps in (model.likelihood, entr(model.likelihood), distance)]
+    tables = outlook_tables(filter, model.likelihood, abs(model.offsets()).sum(axis=-1))
     return BeliefAgent.of("space_aware_infotaxis", Planner(filter, _nearest_to_done, tables))
 
 
 def _nearest_to_done(support: Support, tables: list[jax.Array], belief: Belief, key: None) -> jax.Array:
+    chance, distance, entropy = outlook(support, tables, belief)
+    return least_expected(chance, jnp.log(distance + jnp.expm1(entropy) / 2))
+
+
+def outlook_tables(filter: Filter, likelihood: np.ndarray, distances: np.ndarray) -> list[jax.Array]:
+    return [filter.support.table(maps) for maps in (likelihood, entr(likelihood), distances)]
+
+
+def outlook(support: Support, tables: list[jax.Array], belief: Belief) -> tuple[jax.Array, ...]:
+    """Arrays [actions, levels]: each reading's chance, and the mean distance and the entropy after it."""
     surprise = -_log(belief.mass)
     totals = [
         _after_readings(support, tables, belief, surprise, move, layer)
@@ -127,7 +136,10 @@ def _nearest_to_done(support: Support, tables: list[jax.Array], belief: Belief, 
     ]
     chance, distance, unnormalised_entropy = jnp.stack(totals, axis=1)
     entropy = unnormalised_entropy / chance + _log(chance)  # In nats, so that 2^H is exp(entropy).
-    cost = jnp.log(distance / chance + jnp.expm1(entropy) / 2)
+    return chance, distance / chance, entropy
+
+
+def least_expected(chance: jax.Array, cost: jax.Array) -> jax.Array:
     return jnp.argmin(total(jnp.where(chance > TINY, chance * cost, 0), [1]))
 
 

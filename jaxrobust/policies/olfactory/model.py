@@ -24,6 +24,10 @@ class Model(NamedTuple):
     sniffed_layers: np.ndarray  # [actions]
     wraps: np.ndarray  # [axes]
 
+    def offsets(self) -> np.ndarray:
+        """[*grid, axes]: each cell's, from the source."""
+        return np.moveaxis(np.indices(self.prior.shape), 0, -1) - self.source
+
     def successors(self) -> np.ndarray:
         """[actions, cells]: the flat index of the cell that each action leads to."""
         shape = self.prior.shape
