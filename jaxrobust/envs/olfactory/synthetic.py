@@ -84,7 +84,7 @@ def isotropic_plume(
     return np.where(distance > 0, -np.expm1(-intensity * spread), 1.0)
 
 
-def _from_source(shape: Any, source: Any) -> tuple[list[np.ndarray], np.ndarray]:
+def _from_source(shape: Any, source: Any) -> tuple[list[np.ndarray], Any]:
     """Each cell's offset along each axis, and its distance."""
     shape = integers("shape", shape)
     if shape.shape not in [(2,), (3,)] or shape.min() < 1 or np.prod(shape, dtype=float) > MAX_CELLS:
