@@ -80,6 +80,7 @@ def test_a_saved_environment_gives_the_same_searches_and_is_not_overwritten(tmp_
     env = Olfactory(FRAMES, (2, 1), margins=[[1, 2], [0, 3]], scale=1.5, time_shift=2, **LAYERS)
     again = Olfactory.load(folder := env.save(tmp_path, "two layers"))
     assert folder.name == "Env-two layers" and again.shape == env.shape
+    assert again.thresholds == {"ground": (0.6, 0.9), "air": (0.2, 0.5)}
     first, second = (
         jxr.all_starts(each, jxr.agents.qmdp(each), horizon=40).episodes for each in (env, again)
     )
@@ -89,3 +90,14 @@ def test_a_saved_environment_gives_the_same_searches_and_is_not_overwritten(tmp_
     assert again.save(tmp_path, "two layers", overwrite=True) == folder  # It reads the file that it replaces.
     np.testing.assert_array_equal(Olfactory.load(folder).frame(3, 1), env.frame(3, 1))
     np.testing.assert_array_equal(env.plot(3, 1).images[0].get_array(), env.frame(3, 1))
+
+
+def test_a_subclass_with_its_own_info_is_recorded():
+    class Quiet(Olfactory):
+        def step_env(self, *arguments):
+            return *super().step_env(*arguments)[:-1], {}
+
+    result = jxr.evaluate(
+        Quiet(FRAMES[0], (0, 0), thresholds=0.4), playing(1), episodes=1, horizon=2, record=1
+    )
+    assert len(result.trajectories) == 2 and "concentration" not in result.trajectories

@@ -1,6 +1,7 @@
 """Figures against conditions, drawn values and distance. Nothing here changes matplotlib's settings."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -228,6 +229,11 @@ def series(table: pd.DataFrame, keys: list[str]) -> Iterator[tuple[str | None, p
     for names, rows in table.groupby(keys, observed=True, sort=False) if keys else ():
         words = [x if isinstance(x, str) else f"{key} {x}" for key, x in zip(keys, names, strict=True)]
         yield text(", ".join(words)), rows
+
+
+def channels(steps: pd.DataFrame, signal: str) -> list[str]:
+    """The columns of recorded steps that hold a signal, such as the observation."""
+    return [name for name in steps if re.match(rf"{signal}($|[._])", name)]
 
 
 def chosen(table: pd.DataFrame, which: dict[str, Any]) -> pd.DataFrame:

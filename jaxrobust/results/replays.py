@@ -1,7 +1,6 @@
 """One episode, step by step."""
 
 import os
-import re
 from typing import Any
 
 import pandas as pd
@@ -86,7 +85,7 @@ class Replay(BaseResult, kind="replay"):
         steps, row = self.trajectory, self.summary.iloc[0]
         axes = plots.panels(ax, len(_PANELS), size=(8, 2.2), across=1, sharex=True)
         for ax, (signal, disturbed) in zip(axes, _PANELS.items(), strict=True):
-            names = [name for name in steps if re.match(rf"{signal}($|[._])", name)][:_MOST_CHANNELS]
+            names = plots.channels(steps, signal)[:_MOST_CHANNELS]
             for name in names:
                 (line,) = ax.plot(steps["step"], steps[name], drawstyle="steps-mid", label=plots.text(name))
                 other = name.replace(signal, disturbed or signal, 1)

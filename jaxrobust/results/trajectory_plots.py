@@ -1,6 +1,5 @@
 """Recorded episodes over time."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -33,9 +32,5 @@ def trajectories(result: Any, ax: Any, y: str | list[str] | None, which: dict[st
 
 def _usual(steps: pd.DataFrame) -> list[str]:
     """The first few channels of the observation and of the action, and the reward."""
-
-    def channels(signal: str) -> list[str]:
-        return [name for name in steps if re.match(rf"{signal}($|[._])", name)]
-
-    rest = [*channels("action")[:2], "reward"]
-    return [*channels("observation")[: _MOST_PANELS - len(rest)], *rest]
+    rest = [*plots.channels(steps, "action")[:2], "reward"]
+    return [*plots.channels(steps, "observation")[: _MOST_PANELS - len(rest)], *rest]

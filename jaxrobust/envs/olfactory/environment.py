@@ -166,8 +166,7 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
             "interpolation_method": self._interpolation,
             "boundary_condition": one_of("", self._arguments["boundary_condition"], geometry.BOUNDARIES),
         }
-        own = given | {"moves": moves, "time_shift": self._params.time_shift}
-        own["thresholds"] = dict(zip(self.layers, self._thresholds, strict=True))
+        own = given | {"moves": moves, "time_shift": self._params.time_shift, "thresholds": self.thresholds}
         chunks = readings.resized_chunks(self._plume, self._layout.size, self._interpolation)
         return write_folder(folder, overwrite, facts, own, self._layout, chunks, self.start_map())
 
@@ -306,7 +305,7 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
 
     def step_columns(self, steps: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The concentration of each recorded reading, which only the plume's own file holds."""
-        if self.draws_hits:
+        if "info.cell" not in steps:  # Drawn hits have none, and a subclass may give its own info.
             return {}
         layers, frames, cells = (steps[f"info.{name}"] for name in ("layer", "frame", "cell"))
         values, inside = np.zeros(len(cells)), cells >= 0
@@ -325,6 +324,12 @@ class Olfactory(environment.Environment[OlfactoryState, OlfactoryParams]):
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self._layout.grid.tolist())
+
+    @property
+    def thresholds(self) -> tuple[float, ...] | dict[str, tuple[float, ...]]:
+        """By layer, if they differ."""
+        first, *others = self._thresholds
+        return first if set(others) <= {first} else dict(zip(self.layers, self._thresholds, strict=True))
 
     @property
     def data_bounds(self) -> np.ndarray:
