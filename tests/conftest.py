@@ -60,6 +60,12 @@ def laid_out(monkeypatch):
     return lambda shape: monkeypatch.setattr("jaxrobust.engine.compiled.choose_tiling", lambda *_: shape)
 
 
+@pytest.fixture(params=["cpu", pytest.param("accelerator", marks=pytest.mark.slow)])
+def either_shape(request, monkeypatch):
+    """Runs a test with programs laid out for a CPU, and again as an accelerator would get them."""
+    monkeypatch.setenv("JAXROBUST_SHAPE", request.param)
+
+
 @functools.cache
 def _needs_an_extra(path):
     return "importorskip" in path.read_text("utf-8")

@@ -13,6 +13,8 @@ from jaxrobust.engine.parts import Parts
 from jaxrobust.engine.tiling import choose_tiling
 from jaxrobust.results import files, summary
 
+pytestmark = pytest.mark.usefixtures("either_shape")
+
 NOISE = jxr.sweep(jxr.ObservationNoise, std=[0.1, 0.2])
 
 
@@ -34,6 +36,7 @@ def assert_same(first, second):
 def interrupt(monkeypatch, folder):
     """Leave a study with two parts. The returned list grows with every part written."""
     write, written = Parts.write, []
+    monkeypatch.setattr("jaxrobust.studies.machinery.journal._block_size", lambda job: 80)
 
     def counted(*arguments):
         write(*arguments)

@@ -1,9 +1,8 @@
-"""Studies in processes of their own: killed, short of disk, on several devices, and joined by JAX."""
+"""Studies in processes of their own: killed, short of disk, and on several devices."""
 
 import os
 import random
 import signal
-import socket
 import subprocess
 import sys
 
@@ -91,26 +90,11 @@ def test_a_full_disk_loses_nothing(tmp_path, unbroken):
     assert_whole(tmp_path, unbroken)
 
 
-def test_four_devices_give_the_tables_of_one(tmp_path, unbroken):
-    devices, errors, _ = finish(start(tmp_path, REPORT_WORK, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu"))
-    assert set(devices.split()) == {"0", "1", "2", "3"}, errors
-    assert_whole(tmp_path, unbroken)
-
-
-def test_two_processes_under_slurm_share_the_work(tmp_path, unbroken):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = str(free.getsockname()[1])
-    slurm = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_LOCALID": "0"}
-    slurm |= {"SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2", "JAX_PLATFORMS": "cpu"}
-    slurm |= {"JAX_COORDINATOR_PORT": port, "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}"}
-    join = f"import jaxrobust\nassert jaxrobust.join_slurm()\n{REPORT_WORK}"
-    processes = [start(tmp_path, join, SLURM_PROCID=str(rank), **slurm) for rank in range(2)]
-    try:
-        outputs = [finish(process) for process in processes]
-    finally:
-        processes[1].kill()
-    assert [status for _, _, status in outputs] == [0, 0], outputs
-    first, second = (sum(line.isdigit() for line in blocks.splitlines()) for blocks, _, _ in outputs)
-    assert first > 0 and abs(first - second) <= 1
+def test_eight_devices_share_the_work_evenly_and_give_the_tables_of_one(tmp_path, unbroken):
+    in_memory = 'os.write(1, b"then\\n"); jxr.evaluate("Thermostat-v0", policy, episodes=100_000, horizon=10)'
+    eight = {"JAX_NUM_CPU_DEVICES": "8", "JAX_PLATFORMS": "cpu", "JAXROBUST_SHAPE": "accelerator"}
+    devices, errors, status = finish(start(tmp_path, REPORT_WORK, in_memory, **eight))
+    assert status == 0, errors
+    for blocks in devices.split("then"):
+        assert set(blocks.split()) == set("01234567")
     assert_whole(tmp_path, unbroken)

@@ -15,8 +15,11 @@ import pytest
 from toys import Clock, DictClock, earn_one, echo, rest
 
 import jaxrobust as jxr
+from jaxrobust.core.devices import is_accelerator
 from jaxrobust.core.draws import Draws, root_of
 from jaxrobust.engine import runner
+
+pytestmark = pytest.mark.usefixtures("either_shape")
 
 
 def linear(weights, observation, key):
@@ -76,10 +79,10 @@ def test_device_memory_follows_the_tile(monkeypatch):
     monkeypatch.setattr(
         runner, "run", lambda jobs, *_, **__: capacities.extend(j.capacity for j in jobs) or 1 / 0
     )
-    for episodes in (10**5, 10**7):
+    for episodes in (3 * 10**6, 10**7):
         with pytest.raises(ZeroDivisionError):
             jxr.evaluate(Clock(), rest, episodes=episodes)
-    assert capacities[0] == capacities[1] <= 2**16
+    assert max(capacities) <= (2**20 if is_accelerator(jax.devices()[0]) else 2**16)
 
 
 @pytest.mark.parametrize(

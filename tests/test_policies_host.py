@@ -173,3 +173,14 @@ def test_an_sme_rl_model_is_probed_in_its_own_shapes(shared):
     env, _ = jxr.make("SME-v0", n_state_channels=8, n_action_channels=4)
     ours, theirs = (jxr.probe(env, p, probes=64) for p in (jxr.load_policy(shared / "agents/ppo-sme"), model))
     np.testing.assert_allclose(ours.actions, theirs.actions, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", ["", "accelerator"])
+def test_python_meets_only_the_steps_of_real_episodes(shape, monkeypatch):
+    monkeypatch.setenv("JAXROBUST_SHAPE", shape)
+    met = []
+    policy = jxr.from_numpy(lambda seen: met.append(len(seen)) or (seen[:, 2] > 0) * 1, batched=True)
+    study = jxr.evaluate.prepare("CartPole-v1", policy, episodes=21)
+    met.clear()
+    lengths = study.run().episodes["length"]
+    assert sum(met) == lengths.sum() < 21 * lengths.max()

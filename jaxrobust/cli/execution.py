@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import jax
 import matplotlib
 
 from jaxrobust.cli import outputs
@@ -28,7 +27,7 @@ def execute(root: Entry, name: str, options: argparse.Namespace) -> int:
     matplotlib.use("Agg")
     forget_files()
     file, answer = StudyFile.of(root, name, options.overrides), sys.stdout
-    if jax.process_count() > 1 and not (options.out or options.check):
+    if cluster.size() > 1 and not (options.out or options.check):
         raise InputError("Several processes need a folder that they share. Give it with --out.")
     with contextlib.redirect_stdout(sys.stderr):  # What users' code prints must not spoil the answer.
         execution = Execution(file, None if options.json else answer)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import os
 import pickle
 import platform
 import tempfile
@@ -33,6 +34,11 @@ def devices() -> list[Device]:
     """All local devices, unless `jax.default_device` has chosen."""
     chosen = jax.config.values["jax_default_device"]
     return jax.local_devices(backend=chosen) if chosen is None or isinstance(chosen, str) else [chosen]
+
+
+def is_accelerator(device: Device) -> bool:
+    """Whether programs take an accelerator's shape. `JAXROBUST_SHAPE=accelerator` gives it to a CPU too."""
+    return device.platform != "cpu" or os.environ.get("JAXROBUST_SHAPE") == "accelerator"
 
 
 def kept_executable(name: Any, function: Callable[..., Any], *like: jax.ShapeDtypeStruct) -> Any:

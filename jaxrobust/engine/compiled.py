@@ -157,6 +157,12 @@ class _Executable:
 @functools.lru_cache(maxsize=128)
 def _compile(program: Program, tiling: Tiling, device: Device, settings: Hashable) -> Any:
     """Ahead of time, so that threads neither compile side by side nor miss the caller's JAX `settings`."""
+    advance, arguments = loop_for(program, tiling, device)
+    return advance.lower(*arguments).compile(CPU_OPTIONS if tiling.cpu else None)
+
+
+def loop_for(program: Program, tiling: Tiling, device: Device) -> tuple[Any, tuple[Any, ...]]:
+    """`Loop.advance` jitted, and the types of its arguments on a device, which need not be present."""
     loop, sharding = Loop(program, tiling), jax.sharding.SingleDeviceSharding(device)
 
     def like(x: Any, *leading: int) -> jax.ShapeDtypeStruct:
@@ -165,8 +171,7 @@ def _compile(program: Program, tiling: Tiling, device: Device, settings: Hashabl
 
     operands, rows = [like(x) for x in program.operands], [like(x, tiling.capacity) for x in program.row]
     number, tile = like(np.int32(0)), jax.tree.map(like, loop.empty())
-    lowered = jax.jit(loop.advance).lower(operands, rows, number, tile, number)
-    return lowered.compile(CPU_OPTIONS if tiling.cpu else None)
+    return jax.jit(loop.advance), (operands, rows, number, tile, number)
 
 
 @functools.lru_cache(maxsize=128)

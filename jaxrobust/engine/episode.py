@@ -151,7 +151,7 @@ def perceive(task: Task, lane: Lane) -> tuple[World, Observation]:
 
 def act(task: Task, lane: Lane, seen: Observation) -> tuple[Action, Memory, dict[str, Array]]:
     """The policy's part of a step."""
-    situation = acting_in(task.adapter, task.params, lane.tally.state)
+    situation = acting_in(task.adapter, task.params, lane.tally.state, lane.tally.ending == RUNNING)
     with blaming(f"The policy, on an observation {shapes_of(seen)},"), situation:
         key = Draws(task.policy_root, lane.row.episode, lane.step).key("policy")
         return task.policy.act(lane.memory, _percept(lane, seen), key)

@@ -138,14 +138,20 @@ class Job(abc.ABC):
         job.conditions, job.episodes = 1, len(episodes)
         return job
 
-    def of_condition(self, position: int) -> Self:
+    def part(self, conditions: slice, episodes: slice) -> Self:
+        """This block alone, in the same program and layout."""
+
+        def cut(leaf: Array) -> Array:
+            leaf = leaf[conditions] if leaf.shape[0] > 1 else leaf
+            return leaf[:, episodes] if leaf.shape[1] > 1 else leaf
+
         job = copy.copy(self)
-        job.rows, job.conditions = jax.tree.map(lambda x: x[position % len(x)][None], self.rows), 1
+        job.rows, (job.conditions, job.episodes) = jax.tree.map(cut, self.rows), extent(conditions, episodes)
         return job
 
     def undisturbed(self, episodes: int) -> Self:
         """Its first episodes in this very program, with every condition's parts switched off."""
-        job, drawn = self.of_condition(0), self.task.followed or 0
+        job, drawn = self.part(slice(0, 1), slice(0, self.episodes)), self.task.followed or 0
         switches = (*job.rows.switches[:drawn], *map(np.zeros_like, job.rows.switches[drawn:]))
         job.rows, job.episodes = job.rows._replace(switches=switches), episodes
         return job
@@ -157,13 +163,11 @@ class Job(abc.ABC):
         size = extent(conditions, episodes)
         count = math.ceil(size[0] / together) * together * size[1]
 
-        def cut(leaf: Array, like: Array) -> Array:
-            leaf = leaf[conditions] if leaf.shape[0] > 1 else leaf
-            leaf = leaf[:, episodes] if leaf.shape[1] > 1 else leaf
+        def padded(leaf: Array, like: Array) -> Array:
             flat = bundled(xp.broadcast_to(xp.asarray(leaf, like.dtype), size + like.shape), together, xp)
             return xp.concatenate([flat, xp.zeros((capacity - count, *like.shape), like.dtype)])
 
-        return jax.tree.map(cut, self.rows, self.row), count
+        return jax.tree.map(padded, self.part(conditions, episodes).rows, self.row), count
 
     def _check_effect(self, read: Row, read_later: Row) -> None:
         """A change that does nothing would read as perfect robustness."""

@@ -46,7 +46,7 @@ class Parts:
     def read(self, conditions: slice, episodes: slice) -> Outcomes:
         wanted, outcomes = (conditions, episodes), {}
         for place in self._covering(*wanted):
-            for name, values in read_part(self._path(place), extent(*place)).items():
+            for name, values in read_part(cluster.appeared(self._path(place)), extent(*place)).items():
                 if name not in outcomes:
                     outcomes[name] = np.empty(extent(*wanted) + values.shape[2:], values.dtype)
                 outcomes[name][within(wanted, place)] = values[within(place, wanted)]

@@ -94,7 +94,10 @@ class Loop:
         start = bundles.spread(tile.lanes) if bundles else tile.lanes, budget, idle(tile.lanes)
         loop = functools.partial(lax.while_loop, lambda c: (c[2] < width) & (c[1] > 0), steps)
         # On one lane, scheduling a step's operations would cost more than they do.
-        lanes, budget, _ = as_one_kernel(loop, start) if self._rewritten and not self._axis else loop(start)
+        with jax.named_scope("steps"):
+            lanes, budget, _ = (
+                as_one_kernel(loop, start) if self._rewritten and not self._axis else loop(start)
+            )
         return bundles.flatten(lanes) if bundles else lanes, budget
 
     def _refill(self, begin: OverLanes, finish: OverLanes, tile: Tile, rows: Leaves, count: Array) -> Tile:

@@ -10,9 +10,10 @@ from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrobust.core.aliases import Device
-from jaxrobust.core.devices import devices
+from jaxrobust.core.devices import devices, is_accelerator
 from jaxrobust.core.tracing import equations
 from jaxrobust.core.vectors import rewrites_are_on
+from jaxrobust.engine import cluster
 from jaxrobust.engine.program import Program, has_one_length
 
 _ROWS_PER_LANE = 64  # Lanes idle while a tile's last episodes end; this many rows make that a small loss.
@@ -25,6 +26,8 @@ _IDLE_LANES = 48  # On CPU, going through a step's kernels costs about as much a
 _FEW_LANES = 64
 _ACCELERATOR_LANES, _ACCELERATOR_LANE_BYTES = 1 << 18, 1 << 30
 _ACCELERATOR_ROWS = 1 << 20  # In a tile.
+# Values computed on a step of all lanes. So few take no time, and so many fill the device.
+_FREE_VALUES, _ACCELERATOR_VALUES, _FEW_ACCELERATOR_LANES = 1 << 28, 1 << 32, 2048
 _FREE_LANES = 1 << 14  # Up to here, a light step's time on an accelerator is that of launching its kernels.
 _ACCELERATOR_STRIDE, _LONG_STEP_VALUES = 32, 1 << 30  # Beside so long a step, a wait for the host is nothing.
 _SIMULATED_LANES, _SIMULATED_ROWS_PER_LANE, _LIGHT_STEP_MICROSECONDS = (64, 288, 1008), 16, 10
@@ -56,7 +59,7 @@ def choose_tiling(
     program: Program, conditions: int, episodes: int, horizon: int | None, device: Device, lanes: int | None
 ) -> Tiling:
     """A tiling from a short list, so that most changes in the number of rows compile nothing."""
-    cpu, short = device.platform == "cpu", horizon is not None and horizon <= _SHORT_HORIZON
+    cpu, short = not is_accelerator(device), horizon is not None and horizon <= _SHORT_HORIZON
     lockstep = short or has_one_length(program)
     most = _most_lanes(program, lanes) if cpu else _most_accelerator_lanes(program, device)
     steps = conditions * episodes * (horizon or _SHORT_HORIZON)
@@ -69,8 +72,8 @@ def choose_tiling(
         width, stride, room = _cpu_width(together, most, rows, lockstep), 1, _TILE_BYTES / row_bytes
         per_lane = _ROWS_PER_LANE if rows > 2 * _FEW_ROWS_PER_LANE * width else _FEW_ROWS_PER_LANE
     else:
-        share = math.ceil(rows / len(devices()))
-        width = _accelerator_width(together, most, share)
+        share = math.ceil(rows / len(devices()) / cluster.size())
+        width = _accelerator_width(together, most, share, _FREE_VALUES / _work(program)[1])
         stride = 1 if short or _waits_anyway(program, width) else _ACCELERATOR_STRIDE
         room = min(max(_TILE_BYTES, _accelerator_bytes(device)) / row_bytes, _ACCELERATOR_ROWS)
         per_lane = min(_floor_power_of_two(share / width), _ROWS_PER_LANE)
@@ -121,12 +124,13 @@ def _accelerator_bytes(device: Device) -> int:
 
 def _most_accelerator_lanes(program: Program, device: Device) -> int:
     lane_bytes = _bytes(program.lane) + 2 * _largest_intermediate(program.stages[1].code.jaxpr)
-    return min(_floor_power_of_two(_accelerator_bytes(device) / lane_bytes), _ACCELERATOR_LANES)
+    filling = max(_ACCELERATOR_VALUES / _work(program)[1], _FEW_ACCELERATOR_LANES)
+    return _floor_power_of_two(min(_accelerator_bytes(device) / lane_bytes, filling, _ACCELERATOR_LANES))
 
 
-def _accelerator_width(together: int, most: int, rows: int) -> int:
+def _accelerator_width(together: int, most: int, rows: int, free: float) -> int:
     """Few widths where idle lanes are free, as each takes seconds to compile. Beyond, under a fifth idle."""
-    if rows <= min(_FREE_LANES, most):
+    if rows <= min(_FREE_LANES, most, 4 ** max(int(math.log(max(free, 1), 4)), 4)):
         return _round_up(min(next(4**n for n in itertools.count(4) if 4**n >= rows), most), together)
     even = _even_share(rows, most)
     return _round_up(_round_up(even, _floor_power_of_two(even / 4)), together)

@@ -15,6 +15,7 @@ from flax import struct
 from jaxrobust.core.errors import InputError, blaming
 from jaxrobust.core.spaces import is_float, shapes_of
 from jaxrobust.policies.policy import Percept, Policy
+from jaxrobust.policies.situation import situation
 
 SLOWER = "runs in Python on every step, which is slower than a policy written in JAX"
 TWO_ANSWERS = (
@@ -45,14 +46,15 @@ class Same:
 
 
 def on_host(batch: Callable[..., Any], like: Any, *inputs: Any, key: jax.Array | None = None) -> Any:
-    """Call `batch(*inputs)` once for all lanes, with NumPy arrays [lanes, ...]. It must compare by value.
+    """Call `batch(*inputs)` once for all running lanes, with NumPy arrays [lanes, ...].
 
-    `like` is one lane's result. A `key` is not used, but tells the engine that the policy samples.
+    It must compare by value. `like` is one lane's result. A `key` is not used, but tells the engine that
+    the policy samples.
     """
     layouts, structure = jax.tree.flatten(jax.eval_shape(lambda: like))
     marker = jnp.zeros(()) if key is None else jax.random.bits(key)
-    callback = _Callback(batch, tuple(layouts))
-    results = jax.pure_callback(callback, layouts, marker, inputs, vmap_method="broadcast_all")
+    callback, is_running = _Callback(batch, tuple(layouts)), now.is_running if (now := situation()) else True
+    results = jax.pure_callback(callback, layouts, marker, is_running, inputs, vmap_method="broadcast_all")
     return jax.tree.unflatten(structure, results)
 
 
@@ -66,20 +68,23 @@ class _Callback:
     batch: Callable[..., Any]
     layouts: tuple[jax.ShapeDtypeStruct, ...]
 
-    def __call__(self, marker: Any, inputs: Any) -> list[np.ndarray]:
+    def __call__(self, marker: Any, is_running: Any, inputs: Any) -> list[np.ndarray]:
         lanes = np.shape(marker)
         inputs = jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[len(lanes) :]), inputs)
         results = [
             np.full((np.size(marker), *x.shape), np.nan if is_float(x) else 0, x.dtype) for x in self.layouts
         ]
-        # Lanes run on after an invalid step, and users' code should not meet what they hold.
+        is_running = np.ravel(is_running)
+        # What is not finite makes its episode invalid, and users' code should not meet it.
         finite = [np.isfinite(x).reshape(len(x), -1).all(1) for x in jax.tree.leaves(inputs)]
         with _ONE_AT_A_TIME:
-            self._fill(results, np.flatnonzero(np.all(finite, axis=0)), inputs)
+            self._fill(results, np.flatnonzero(np.all([is_running, *finite], axis=0)), inputs)
+        for result in results:
+            result[~is_running] = 0
         return [x.reshape(lanes + x.shape[1:]) for x in results]
 
     def _fill(self, results: list[np.ndarray], rows: np.ndarray, inputs: Any) -> None:
-        """A lane on which the policy fails keeps its NaN. It may have ended, so the others carry on."""
+        """A lane on which the policy fails keeps its NaN, and the others carry on."""
         if not len(rows):
             return
         try:

@@ -20,6 +20,7 @@ class Situation(NamedTuple):
     adapter: Adapter
     params: Params
     state: State  # None while the policy is being saved.
+    is_running: Array = True  # A lane steps on after its episode has ended.
 
     @property
     def actions(self) -> Space:
@@ -35,8 +36,8 @@ def situation() -> Situation | None:
 
 
 @contextlib.contextmanager
-def acting_in(adapter: Adapter, params: Params, state: State) -> Iterator[None]:
-    token = _CURRENT.set(Situation(adapter, params, state))
+def acting_in(adapter: Adapter, params: Params, state: State, is_running: Array = True) -> Iterator[None]:
+    token = _CURRENT.set(Situation(adapter, params, state, is_running))
     try:
         yield
     finally:

@@ -106,6 +106,11 @@ def saved_settings(folder: Path) -> dict[str, Any] | None:
     return manifest and manifest["settings"]
 
 
+def saved_names(folder: Path) -> list[str]:
+    """The files that opening it reads."""
+    return [name for name in names(_manifest(folder)) if not name.endswith(".csv")]
+
+
 def read_json(path: Path, keys: tuple[str, ...]) -> dict[str, Any] | None:
     """These keys of a manifest or a journal, if the file exists."""
     try:

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from jaxrobust.core.aliases import Array, Env, State
-from jaxrobust.core.devices import devices
+from jaxrobust.core.devices import devices, is_accelerator
 from jaxrobust.core.errors import InputError, blaming
 from jaxrobust.envs.adapters.gymnasium.adapter import PREFIX, GymnasiumAdapter
 from jaxrobust.envs.adapters.gymnax.adapter import GymnaxAdapter
@@ -22,7 +22,7 @@ from jaxrobust.envs.protocol import Adapter, Family, PureAdapter
 
 class RobotAdapter(GymnaxAdapter):
     def __init__(self, robot: Any, for_tables: bool = True) -> None:
-        stepped = robot.for_cpu_tables() if for_tables and devices()[0].platform == "cpu" else robot
+        stepped = robot.for_cpu_tables() if for_tables and not is_accelerator(devices()[0]) else robot
         super().__init__(stepped)
         self.env, simulator = robot, stepped.simulator
         self.kernels = () if simulator.in_jax else (simulator, simulator.without_a_step())

@@ -18,7 +18,7 @@ MAX_WEIGHT_BYTES = 1 << 30
 
 def read_checkpoint(folder: Path) -> Any:
     """As NumPy arrays, whichever devices they were saved from."""
-    with orbax_checkpointer() as checkpointer:
+    with _checkpointer() as checkpointer:
         from orbax.checkpoint import RestoreArgs
 
         try:
@@ -33,15 +33,31 @@ def read_checkpoint(folder: Path) -> Any:
             raise ValueError("its weights cannot be read") from None
 
 
+def write_checkpoint(folder: Path, arrays: dict[str, np.ndarray]) -> None:
+    if jax.process_index():  # There Orbax leaves NumPy arrays out, so a process outside the cluster writes.
+        from loky import ProcessPoolExecutor
+
+        with ProcessPoolExecutor(1, env={"JAX_PLATFORMS": "cpu"}) as outsider:
+            return outsider.submit(write_checkpoint, folder, arrays).result()
+    with _checkpointer() as checkpointer:
+        checkpointer.save(folder, arrays)
+    for marker in folder.glob("commit_success.txt"):
+        marker.write_text("")  # It names the folder's full path, and policies get shared.
+
+
 @contextlib.contextmanager
-def orbax_checkpointer() -> Iterator[Any]:
+def _checkpointer() -> Iterator[Any]:
     # Orbax would give a root logger that has no handler one, and a later `basicConfig` would do nothing.
     placeholder = logging.NullHandler()
     logging.root.addHandler(placeholder)
     try:
         import orbax.checkpoint as ocp
 
-        with ocp.PyTreeCheckpointer() as checkpointer:
+        # In a cluster it would wait for every other process, which need not be saving or loading at all.
+        me = jax.process_index()
+        alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+        with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
             yield checkpointer
     finally:
         logging.root.removeHandler(placeholder)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxrobust.core.devices import devices, is_accelerator
 from jaxrobust.policies.olfactory.belief import Filter, Planner
 from jaxrobust.policies.olfactory.support import VECTOR, Belief, Support
 
@@ -34,6 +35,19 @@ def vectors_of(planner: Planner) -> tuple[np.ndarray, np.ndarray]:
 
 def _best_vector(support: Support, arrays: Any, belief: Belief, key: None) -> jax.Array:
     table, actions = arrays
+    values = _all_at_once if is_accelerator(devices()[0]) else _run_by_run
+    return actions[jnp.argmax(values(support, table, belief)[: len(actions)])]
+
+
+def _all_at_once(support: Support, table: jax.Array, belief: Belief) -> jax.Array:
+    """For all lanes together this is one matrix product, where a loop would launch a kernel for each run."""
+    mass = lax.dynamic_update_slice(
+        jnp.zeros(table.shape[:-1], jnp.float32), belief.mass, support.locate(belief.corner)
+    )
+    return jnp.tensordot(mass, table.astype(jnp.float32), mass.ndim)
+
+
+def _run_by_run(support: Support, table: jax.Array, belief: Belief) -> jax.Array:
     runs = belief.mass.reshape(-1, VECTOR)
     sizes = (1,) * (table.ndim - 2) + (VECTOR, table.shape[-1])
 
@@ -42,5 +56,4 @@ def _best_vector(support: Support, arrays: Any, belief: Belief, key: None) -> ja
         block = lax.dynamic_slice(table, starts, sizes, allow_negative_indices=False).reshape(VECTOR, -1)
         return values + sum(runs[run, cell] * block[cell] for cell in range(VECTOR))
 
-    values = lax.fori_loop(jnp.int32(0), jnp.int32(len(runs)), add_run, jnp.zeros(sizes[-1], jnp.float32))
-    return actions[jnp.argmax(values[: len(actions)])]
+    return lax.fori_loop(jnp.int32(0), jnp.int32(len(runs)), add_run, jnp.zeros(sizes[-1], jnp.float32))

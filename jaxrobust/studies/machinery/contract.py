@@ -95,7 +95,7 @@ class Study[R: BaseResult](abc.ABC):
     def _run_into(self, path: Path, adapter: Adapter) -> R:
         with Journal(OutputFolder(path), self.jobs, *self.identity()) as journal:
             try:
-                with adapter.running():
+                with journal.revising(), adapter.running():
                     if journal.is_finished:
                         journal.on_leader(lambda: self.confirm(journal, load(path)))
                     else:
@@ -103,7 +103,7 @@ class Study[R: BaseResult](abc.ABC):
             except Revised:
                 journal.on_leader(journal.discard)
                 raise
-            return load(path)
+            return journal.result()
 
     @abc.abstractmethod
     def blank(self) -> BaseResult:

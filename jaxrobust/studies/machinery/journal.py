@@ -8,7 +8,7 @@ import contextlib
 import json
 import math
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -22,8 +22,9 @@ from jaxrobust.engine import cluster, runner
 from jaxrobust.engine.identity import digest
 from jaxrobust.engine.job import Job
 from jaxrobust.engine.parts import ADVICE, Parts
+from jaxrobust.envs.protocol import Revised
 from jaxrobust.results import files
-from jaxrobust.results.result import BaseResult
+from jaxrobust.results.result import BaseResult, load
 
 ROUNDS = "rounds"  # A search keeps its episodes in this subfolder, also once it is finished.
 _CIRCUMSTANCES = (
@@ -52,11 +53,13 @@ class Journal:
         self._path = folder.path / files.JOURNAL
 
     def __enter__(self) -> Self:
-        with contextlib.ExitStack() as held:
-            self.on_leader(lambda: self._begin(held))
+        with contextlib.ExitStack() as held, self.revising():
+            study, self._cuts = cluster.from_leader(lambda: self._begin(held))
+            self.is_finished = not self._cuts
             with cluster.together():
-                self.is_finished = self._has_result()
-                self._cuts = [] if self.is_finished else self._read()
+                if study != self._settings["study"]:
+                    raise InputError("The processes differ in their studies. All must make the same call.")
+                cluster.appeared(self.folder.path / files.MANIFEST if self.is_finished else self._path)
             self._held = held.pop_all()
         return self
 
@@ -67,6 +70,27 @@ class Journal:
         """The other processes wait for it, and fail if it does."""
         with cluster.together():
             return work() if cluster.leads() else None
+
+    @contextlib.contextmanager
+    def revising(self) -> Iterator[None]:
+        """If one process finds its environment `Revised`, all do. What is inside must fail `together`."""
+        adapter = self._jobs[0].task.adapter
+        try:
+            yield
+        except Exception as error:
+            found = cluster.exchange(json.dumps(adapter.learned) if isinstance(error, Revised) else "")
+            if cluster.size() == 1 or not any(found):
+                raise
+            for learned in filter(None, found):
+                with contextlib.suppress(Revised):
+                    adapter.adopt(json.loads(learned))
+            raise Revised from None
+
+    def result(self) -> BaseResult:
+        """The finished study, which the first process has saved."""
+        for name in cluster.from_leader(lambda: files.saved_names(self.folder.path)):
+            cluster.appeared(self.folder.path / name)
+        return load(self.folder.path)
 
     def parts(self) -> list[Parts]:
         """Each job's, with the job laid out as when the study began."""
@@ -113,7 +137,12 @@ class Journal:
             "changed, or draws numbers that the seed does not set"
         )
 
-    def _begin(self, held: contextlib.ExitStack) -> None:
+    def _begin(self, held: contextlib.ExitStack) -> list[Any]:
+        """The study's digest, and how each job is cut up unless the study is finished."""
+        self._take_up(held)
+        return [self._settings["study"], [] if self._has_result() else self._read()]
+
+    def _take_up(self, held: contextlib.ExitStack) -> None:
         if not self._path.exists() and self._has_result():  # Opening a result must not need to write.
             return
         held.enter_context(self.folder.lock())
@@ -135,9 +164,7 @@ class Journal:
 
     def _read(self) -> list[dict[str, Any]]:
         if (journal := files.read_json(self._path, ("settings", "jobs"))) is None:
-            raise InputError(
-                f"This process does not find the study in {self.folder.path}. All must share that folder."
-            )
+            raise InputError(f"The study in {self.folder.path} has been removed meanwhile.")
         self._check_same(journal["settings"])
         if (began := _platform(journal["settings"])) != (here := _platform(self._settings)):
             raise self.folder.taken(f"a study that began with {began}, which may round otherwise than {here}")
@@ -161,7 +188,7 @@ class Journal:
 def _block_size(job: Job) -> int:
     if job.task.adapter.is_ordered:
         return job.episodes
-    blocks = _BLOCKS_PER_THREAD * runner.thread_count() * jax.process_count()
+    blocks = _BLOCKS_PER_THREAD * runner.thread_count() * cluster.size()
     unit = job.least_block if job.processes else job.width
     share = math.ceil(job.conditions * job.episodes / blocks / unit) * unit
     return min(share, job.capacity * job.together)

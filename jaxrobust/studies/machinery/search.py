@@ -9,6 +9,8 @@ from typing import Any, cast
 import pandas as pd
 
 from jaxrobust.core.errors import invalid, real_number
+from jaxrobust.engine import cluster
+from jaxrobust.engine.team import Team
 from jaxrobust.results.result import BaseResult
 from jaxrobust.results.several import Several
 from jaxrobust.studies.machinery.contract import Given, Study
@@ -53,11 +55,11 @@ class Search[R: BaseResult](Study[R]):
         settings |= {"kind": self.kind.kind, "seed": self.given.seed, "asked": self.asked}
         return settings, [group.keys for group in self.first.groups]
 
-    def compute(self, journal: Journal | None = None) -> R:
+    def compute(self, journal: Journal | None = None, team: Team | None = None) -> R:
         results, groups = [], self.first.groups
         end = time.monotonic() + (self.asked.get("seconds") or math.inf)
         for number, group in enumerate(groups):
-            with Trials(self.given, group, journal) as trials:
+            with Trials(self.given, group, journal, team or Team()) as trials:
                 trials.deadline = time.monotonic() + (end - time.monotonic()) / (len(groups) - number)
                 results.append((group.keys, self.find(trials)))
         result = Several.of(results)
@@ -69,7 +71,10 @@ class Search[R: BaseResult](Study[R]):
         return cast(R, result)
 
     def resume(self, journal: Journal) -> R | None:
-        return journal.on_leader(lambda: self.compute(journal))
+        result = None
+        with cluster.together(), Team() as team:
+            result = self.compute(journal, team)
+        return result if cluster.leads() else None
 
     def confirm(self, journal: Journal, stored: Any) -> None:
         """Later rounds may run code that the first does not, so the search goes through them all again."""

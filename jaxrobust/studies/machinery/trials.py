@@ -13,12 +13,14 @@ from jaxrobust.core.devices import devices
 from jaxrobust.core.outcomes import Outcomes
 from jaxrobust.core.progress import episode_bar
 from jaxrobust.disturbances.protocol import Chain
+from jaxrobust.engine import cluster
 from jaxrobust.engine.cases import Cases
 from jaxrobust.engine.identity import digest
 from jaxrobust.engine.job import Recording
 from jaxrobust.engine.parts import read_part, write_part
 from jaxrobust.engine.runner import thread_count
 from jaxrobust.engine.setup import Setup
+from jaxrobust.engine.team import Team
 from jaxrobust.studies.machinery.contract import Given
 from jaxrobust.studies.machinery.groups import Group, Variant
 from jaxrobust.studies.machinery.journal import ROUNDS, Journal
@@ -35,8 +37,9 @@ class Trials:
     its rounds' outcomes, so running it again from the start finds them all, and goes on after the last.
     """
 
-    def __init__(self, given: Given, first: Group, journal: Journal | None) -> None:
+    def __init__(self, given: Given, first: Group, journal: Journal | None, team: Team) -> None:
         self.given, self.setup, self.policy, self._journal = given, first.setup, first.policy, journal
+        self._team = team
         self.noisy = first.jobs[0][1].is_random  # Whether episodes with equal rows can differ.
         self.measured = list(first.jobs[0][1].columns)
         self.spent = self.steps = self._rounds = 0
@@ -46,7 +49,10 @@ class Trials:
         self._resumes = bool(journal and (journal.folder.path / ROUNDS).exists())
 
     def __enter__(self) -> Self:
-        self._bar, self._compilers = episode_bar(self.given.progress), ThreadPoolExecutor(thread_count())
+        self._bar, self._compilers = (
+            episode_bar(self.given.progress and cluster.leads()),
+            ThreadPoolExecutor(thread_count()),
+        )
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -114,14 +120,14 @@ class Trials:
             [(at, self._names[id(job.program)], jax.tree.leaves(job.rows)) for at, job in group.jobs]
         )
         path = journal.folder.path / ROUNDS / f"{name}.parquet"
-        if not path.exists():
-            [outcomes] = plan.outcomes(progress=False)
-            if not journal.is_finished:
+        is_stored = cluster.leads() and path.exists()
+        stored = read_part(path, (len(plan.conditions), group.cases.count)) if is_stored else None
+        if (outcomes := self._team.stored(name, stored)) is None:
+            outcomes = group.merge(self._team.run(f"{name} {[job.layout for job in plan.jobs]}", plan.jobs))
+            if cluster.leads() and not journal.is_finished:
                 write_part(path, outcomes)
-            return outcomes
-        outcomes = read_part(path, (len(plan.conditions), group.cases.count))
         # Each round may reach other code of a host environment. For a policy, a few rounds will do.
-        if not self.setup.adapter.traces or self._rounds.bit_count() <= 1:
+        elif is_stored and (not self.setup.adapter.traces or self._rounds.bit_count() <= 1):
             for positions, job in [pair for pair in group.jobs if not pair[1].is_identified]:
                 whole = (slice(0, job.conditions), slice(0, job.episodes))
                 own = {n: x[positions] for n, x in outcomes.items()}

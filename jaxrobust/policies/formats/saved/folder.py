@@ -1,5 +1,6 @@
 """A saved policy on disk: `policy.json`, and its arrays as an Orbax checkpoint in `weights/`."""
 
+import contextlib
 import hashlib
 import json
 import re
@@ -12,12 +13,13 @@ import numpy as np
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.folders import OVERWRITE, OutputFolder, reporting
 from jaxrobust.core.paths import check_size, listing
-from jaxrobust.policies.formats.orbax import MAX_WEIGHT_BYTES, orbax_checkpointer, read_checkpoint
+from jaxrobust.policies.formats.orbax import MAX_WEIGHT_BYTES, read_checkpoint, write_checkpoint
 
 FORMAT_VERSION = 1
 MANIFEST = "policy.json"
 WEIGHTS = "weights"
 MAX_MANIFEST_BYTES = 32 << 20
+_SAVING_SECONDS = 600
 _IN_SEQUENCE = re.compile(r"((step|checkpoint|ckpt|itr|epoch)s?[-_]?)?\d+")
 
 Arrays = Mapping[str, np.ndarray]
@@ -50,19 +52,25 @@ def write(path: Path, description: Mapping[str, Any], arrays: Arrays, overwrite:
     check_size("The policy", sum(x.nbytes for x in arrays.values()), MAX_WEIGHT_BYTES)
     manifest = {"format_version": FORMAT_VERSION, "arrays": list(arrays), "digest": _digest(arrays)}
     text = json.dumps(manifest | dict(description), separators=(",", ":")) + "\n"
-    with reporting(path):
-        earlier = (path / MANIFEST).read_bytes() if holds_policy(path) else b""
-    if b'"format_version"' not in earlier:
-        OutputFolder(path).check_room([MANIFEST, WEIGHTS])
-    elif not overwrite and earlier.strip() != text.strip().encode():
-        raise OutputFolder(path, OVERWRITE).taken("a different policy")
-    with OutputFolder(path).publishing(MANIFEST, replaced=[MANIFEST, WEIGHTS]) as new:
+    folder = OutputFolder(path, OVERWRITE)
+    with folder.lock(seconds=_SAVING_SECONDS), reporting(path):  # Every process of a cluster may save it.
+        earlier = (path / MANIFEST).read_bytes().strip() if holds_policy(path) else b""
+        if b'"format_version"' not in earlier:
+            OutputFolder(path).check_room([MANIFEST, WEIGHTS])
+        elif earlier == text.strip().encode():
+            with contextlib.suppress(InputError, LookupError, ValueError):
+                read_arrays(path, manifest)
+                return  # It is whole, and another process may be loading it.
+        elif not overwrite:
+            raise folder.taken("a different policy")
+        _put(folder, text, arrays)
+
+
+def _put(folder: OutputFolder, text: str, arrays: Arrays) -> None:
+    with folder.publishing(MANIFEST, replaced=[MANIFEST, WEIGHTS]) as new:
         (new / MANIFEST).write_text(text, encoding="utf-8")
         if arrays:
-            with orbax_checkpointer() as checkpointer:
-                checkpointer.save(new / WEIGHTS, {str(i): x for i, x in enumerate(arrays.values())})
-            for marker in (new / WEIGHTS).glob("commit_success.txt"):
-                marker.write_text("")  # It names the folder's full path, and policies get shared.
+            write_checkpoint(new / WEIGHTS, {str(i): x for i, x in enumerate(arrays.values())})
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
