@@ -53,7 +53,13 @@ def compiled(function: Any, arguments: Any) -> jax.stages.Compiled:
     with jax.default_matmul_precision("highest"):
         lowered = function.lower(*types)
     toolkit = str(importlib.resources.files("nvidia.cuda_nvcc"))
-    return lowered.compile({"xla_gpu_autotune_level": 0, "xla_gpu_cuda_data_dir": toolkit})
+    options = {"xla_gpu_autotune_level": 0, "xla_gpu_cuda_data_dir": toolkit}
+    try:
+        return lowered.compile(options)
+    except (
+        jax.errors.JaxRuntimeError
+    ):  # Triton's kernels for some products can only be chosen by running them.
+        return lowered.compile(options | {"xla_gpu_enable_triton_gemm": False})
 
 
 def loop_cost(program: Any, name: str) -> np.ndarray:
