@@ -1,4 +1,4 @@
-"""The devices that programs run on, and how they are compiled for a CPU."""
+"""The devices that programs run on."""
 
 import contextlib
 import functools
@@ -20,14 +20,7 @@ from jax.experimental import serialize_executable
 from jaxlib import xla_client
 
 from jaxrobust.core.aliases import Device
-
-CPU_OPTIONS: dict[str, Any] = {
-    "xla_backend_optimization_level": 2,  # The third takes a tenth longer to compile, for nothing.
-    "xla_cpu_prefer_vector_width": 512,  # Ignored by processors with narrower vectors.
-    # Every core already has a tile, so splitting one across threads only adds hand-overs.
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-}
+from jaxrobust.core.effort import cpu_options
 
 
 def devices() -> list[Device]:
@@ -58,7 +51,7 @@ def kept_executable(name: Any, function: Callable[..., Any], *like: jax.ShapeDty
     named: Any = functools.partial(function)
     named.__name__ = f"kept_{uuid.uuid4().hex}"
     lowered = jax.jit(named, in_shardings=jax.sharding.SingleDeviceSharding(cpu)).lower(*like)
-    compiled = lowered.compile(CPU_OPTIONS)
+    compiled = lowered.compile(cpu_options())
     with contextlib.suppress(OSError):  # The cache may be read-only or full.
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:

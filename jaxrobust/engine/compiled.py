@@ -13,7 +13,8 @@ import numpy as np
 
 from jaxrobust.core.aliases import Array, Device, Leaves
 from jaxrobust.core.calls import compiler_settings
-from jaxrobust.core.devices import CPU_OPTIONS, devices
+from jaxrobust.core.devices import devices
+from jaxrobust.core.effort import Effort, cpu_options
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.fields import is_concrete
 from jaxrobust.core.outcomes import Block, Outcomes, cut_up, extent, within
@@ -42,6 +43,8 @@ class CompiledJob(Job):
             tiling = around_simulator(conditions * episodes, adapter.simulation.microseconds, devices()[0])
         else:
             tiling = choose_tiling(self.program, conditions, episodes, self.horizon, devices()[0], lanes)
+        if task.usual_rows:  # It will run many rounds.
+            tiling = tiling._replace(effort=max(tiling.effort, Effort.SOME.value))
         self.adopt(list(tiling))
 
     def identity(self) -> Any:
@@ -75,6 +78,7 @@ class CompiledJob(Job):
             executable.operands[self.program.stages[1].constants],
             executable.operands[: self.program.shared],
         )
+        describe = _describer(tiling.effort if devices()[0].platform == "cpu" else None)
         down = min(episodes.stop - episodes.start, self.width // tiling.together)
         across = self.width // tiling.together // down * tiling.together
         for block in cut_up(conditions, episodes, across, down):
@@ -84,7 +88,7 @@ class CompiledJob(Job):
             tile, finished = executable.advance(rows, count, tile, budget=1)  # Only fills the lanes.
             while finished < count:
                 running, values = jax.device_get(
-                    described(self.traced.describe, self.program, tiling, *operands, tile.lanes)
+                    describe(self.traced.describe, self.program, tiling, *operands, tile.lanes)
                 )
                 step = names | {name: x[lane] for name, x in zip(self.fields, values, strict=True)}
                 yield {name: column[running[lane]] for name, column in step.items()}
@@ -158,7 +162,7 @@ class _Executable:
 def _compile(program: Program, tiling: Tiling, device: Device, settings: Hashable) -> Any:
     """Ahead of time, so that threads neither compile side by side nor miss the caller's JAX `settings`."""
     advance, arguments = loop_for(program, tiling, device)
-    return advance.lower(*arguments).compile(CPU_OPTIONS if tiling.cpu else None)
+    return advance.lower(*arguments).compile(cpu_options(tiling.effort) if device.platform == "cpu" else None)
 
 
 def loop_for(program: Program, tiling: Tiling, device: Device) -> tuple[Any, tuple[Any, ...]]:
@@ -198,7 +202,12 @@ def _run_whole(
     return jax.lax.while_loop(lambda carry: carry[1] < count, resume, (loop.empty(jnp), 0))[0].outcomes
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.cache
+def _describer(effort: int | None) -> Callable[..., tuple[jax.Array, list[jax.Array]]]:
+    options = None if effort is None else cpu_options(effort)
+    return jax.jit(described, static_argnums=(0, 1, 2), compiler_options=options)
+
+
 def described(
     code: Code, program: Program, tiling: Tiling, constants: Leaves, shared: Leaves, lanes: Lanes
 ) -> tuple[jax.Array, list[jax.Array]]:

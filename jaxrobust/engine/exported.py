@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxrobust.core.aliases import Leaves
 from jaxrobust.core.calls import compiler_settings, without_source_paths
-from jaxrobust.core.devices import CPU_OPTIONS, devices
+from jaxrobust.core.devices import devices
+from jaxrobust.core.effort import Effort, cpu_options
 from jaxrobust.core.outcomes import Outcomes
 from jaxrobust.core.tracing import Code
 from jaxrobust.engine import opened
@@ -36,6 +37,7 @@ class Exported(NamedTuple):
     # If it calls out to a simulator: the adapter's `kernels` that its start and its step call, by number.
     # The programs are then those of `engine/opened.py`.
     calls: list[list[int]] | None = None
+    effort: int = Effort.FULL  # As the table's loop was compiled.
 
     @classmethod
     def of(cls, job: Job) -> "Exported | None":
@@ -56,11 +58,21 @@ class Exported(NamedTuple):
             except (NotImplementedError, ValueError):
                 return None
             operands = list(map(as_bytes, job.traced.operands, job.program.operands))
-        return cls(programs, operands, operands[job.program.stages[1].constants], list(job.fields), calls)
+        return cls(
+            programs,
+            operands,
+            operands[job.program.stages[1].constants],
+            list(job.fields),
+            calls,
+            tiling.effort,
+        )
 
     def play(self, row: Leaves, kernels: Sequence[Kernel] = ()) -> tuple[Outcomes, list[Outcomes]]:
         """One row's outcomes and its steps, each with a leading axis of 1. Any machine has a CPU for it."""
-        is_native = self.calls is None and _platform() in _loaded(*_codes(self.programs[:2]))[0].platforms
+        is_native = (
+            self.calls is None
+            and _platform() in _loaded(self.effort, *_codes(self.programs[:2]))[0].platforms
+        )
         with jax.default_device(devices()[0] if is_native else jax.local_devices(backend="cpu")[0]):
             if self.calls is None:
                 return self._play(self.programs[:2] if is_native else self.programs[-2:], row)
@@ -68,7 +80,7 @@ class Exported(NamedTuple):
             return opened.play(self.programs, self.operands, self.constants, self.fields, called, row)
 
     def _play(self, programs: list[np.ndarray], row: Leaves) -> tuple[Outcomes, list[Outcomes]]:
-        advance, describe, step, look = _loaded(*_codes(programs))
+        advance, describe, step, look = _loaded(self.effort, *_codes(programs))
         (operands, rows, _, tile, _), (constants, _, _) = arguments_of(advance), arguments_of(describe)
         operands = list(map(from_bytes, self.operands, operands))
         constants = list(map(from_bytes, self.constants, constants))
@@ -114,11 +126,11 @@ def _export(
 
 
 @functools.lru_cache(maxsize=8)
-def _loaded(*programs: bytes) -> tuple[Any, Any, Any, Any]:
+def _loaded(effort: int, *programs: bytes) -> tuple[Any, Any, Any, Any]:
     """Both programs, and their functions, which compile once for all replays."""
     advance, describe = (jax.export.deserialize(bytearray(program)) for program in programs)
-    options = CPU_OPTIONS if _platform() == "cpu" or _platform() not in advance.platforms else None
-    return advance, describe, jax.jit(advance.call, compiler_options=options), jax.jit(describe.call)
+    options = cpu_options(effort) if _platform() == "cpu" or _platform() not in advance.platforms else None
+    return advance, describe, *(jax.jit(each.call, compiler_options=options) for each in (advance, describe))
 
 
 def _codes(programs: list[np.ndarray]) -> list[bytes]:

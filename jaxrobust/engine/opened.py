@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrobust.core.aliases import Leaves
-from jaxrobust.core.devices import CPU_OPTIONS, devices
+from jaxrobust.core.devices import devices
+from jaxrobust.core.effort import cpu_options
 from jaxrobust.core.outcomes import Outcomes
 from jaxrobust.core.tracing import Code, interpret, unchanged
 from jaxrobust.engine.program import Program
@@ -110,7 +111,7 @@ class _Stage:
         exported = jax.export.deserialize(bytearray(program))
         self.arguments = arguments_of(exported)
         self.call = jax.jit(
-            exported.call, compiler_options=CPU_OPTIONS if devices()[0].platform == "cpu" else None
+            exported.call, compiler_options=cpu_options() if devices()[0].platform == "cpu" else None
         )
 
     def run(self, kernels: Sequence[Kernel], *arguments: Any) -> tuple[Any, list[Leaves]]:

@@ -11,6 +11,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrobust.core.aliases import Device
 from jaxrobust.core.devices import devices, is_accelerator
+from jaxrobust.core.effort import Effort
 from jaxrobust.core.tracing import equations
 from jaxrobust.core.vectors import rewrites_are_on
 from jaxrobust.engine import cluster
@@ -35,6 +36,7 @@ _MOST_TOGETHER = 32
 _WORTH_SHARING = 1 << 19  # Draws in a job. Fewer are not worth a program for each number of conditions.
 _MANY_DRAWS = 8  # On a step.
 _WEIGHTS_A_DRAW, _VALUES_A_DRAW = 300, 100  # Each takes about as long as one draw.
+_MOST_WORK = 1 << 25, 1 << 30  # Values computed in a job, for the least effort and for some.
 _TURNS = 10  # A guess, for a `while_loop`.
 
 
@@ -48,6 +50,7 @@ class Tiling(NamedTuple):
     cpu: bool = True
     together: int = 1  # Conditions that run an episode side by side, and so make its draws once.
     rewritten: bool = True  # Whether a CPU runs the rewrites of `engine/cpu`.
+    effort: int = Effort.FULL.value  # Of compiling for a CPU.
 
     @property
     def is_narrow(self) -> bool:
@@ -77,8 +80,13 @@ def choose_tiling(
         stride = 1 if short or _waits_anyway(program, width) else _ACCELERATOR_STRIDE
         room = min(max(_TILE_BYTES, _accelerator_bytes(device)) / row_bytes, _ACCELERATOR_ROWS)
         per_lane = min(_floor_power_of_two(share / width), _ROWS_PER_LANE)
+    effort = (
+        _effort(program, max(rows, width) * (horizon or math.inf))
+        if device.platform == "cpu"
+        else Effort.FULL
+    )
     per_lane = min(per_lane, _floor_power_of_two(room / width))
-    return Tiling(width, width * per_lane, lockstep, stride, cpu, together, rewrites_are_on())
+    return Tiling(width, width * per_lane, lockstep, stride, cpu, together, rewrites_are_on(), effort.value)
 
 
 def around_simulator(rows: int, microseconds: float, device: Device) -> Tiling:
@@ -100,6 +108,13 @@ def for_one_tile(tiling: Tiling, conditions: int, episodes: int) -> Tiling:
         evenly = _round_up(_even_share(rows, 8 * width), 16 * tiling.together)
         width = evenly if tiling.lockstep else width * (4 if rows >= 16 * width else 2)
     return tiling._replace(width=width, capacity=_round_up(rows, width))
+
+
+def _effort(program: Program, steps: float) -> Effort:
+    """The least that makes running take no longer than is saved in compiling, even over many calls."""
+    (draws, values), weights = _work(program), sum(operand.size for operand in program.operands)
+    work = steps * (values + _VALUES_A_DRAW * (draws + weights / _WEIGHTS_A_DRAW))
+    return Effort(sum(work > most for most in _MOST_WORK)) if rewrites_are_on() else Effort.FULL
 
 
 def _most_lanes(program: Program, wanted: int | None) -> int:
