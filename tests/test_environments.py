@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 """The SME, the thermostat and the mended gymnax tasks against their originals."""
 
 import json
@@ -108,3 +111,18 @@ def test_an_smes_episode_length_sets_the_length_however_it_is_changed():
         assert episodes["episode_return"].tolist() == pytest.approx(
             expected, abs=1e-3
         )  # The last bank is paid.
+
+
+@pytest.mark.slow
+def test_plotting_libraries_load_only_when_something_is_drawn():
+    code = """
+import sys, jaxrobust as jxr
+env, params = jxr.make("Pong-misc")
+jxr.evaluate, jxr.agents, jxr.load_policy
+assert not {"seaborn", "matplotlib.pyplot", "scipy.stats", "flax.nnx"} & sys.modules.keys()
+import jax
+figure, _ = env.render(env.reset(jax.random.key(0), params)[1], params)
+import matplotlib.pyplot as plt, seaborn
+assert plt.gcf() is figure and seaborn.__file__
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -9,10 +9,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import spaces
 
 from jaxrobust.core.aliases import Action, Array, Space, Tree
 from jaxrobust.core.errors import InputError
+from jaxrobust.core.gymnax import spaces
 
 _FEW_CHANNELS = 16
 _UNBOUNDED = 1e30  # gymnax writes a missing bound as the greatest float.

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import spaces
 
 from jaxrobust.core.aliases import Action, Observation, Params
 from jaxrobust.core.errors import InputError
+from jaxrobust.core.gymnax import spaces
 from jaxrobust.core.spaces import bounds_of
 from jaxrobust.disturbances.attacks import OBJECTIVES, Ball, Bounded, Harm, ObservationAttack, change_of
 from jaxrobust.disturbances.dynamics import OnParameters

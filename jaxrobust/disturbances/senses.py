@@ -6,8 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.cluster import vq
-from scipy.spatial import distance
+import scipy
 
 from jaxrobust.core.aliases import Observation
 from jaxrobust.core.errors import InputError
@@ -49,8 +48,10 @@ class Senses:
         points = points.clip(-_CLIP, _CLIP)
         landmarks = np.unique(points.round(4), axis=0)
         if not (is_table := len(landmarks) <= _MOST_STATES):
-            landmarks = vq.kmeans(points[sample], _LANDMARKS, iter=1, rng=0)[0]
-        gaps = distance.cdist(landmarks, landmarks, "sqeuclidean") + np.diag([np.inf] * len(landmarks))
+            landmarks = scipy.cluster.vq.kmeans(points[sample], _LANDMARKS, iter=1, rng=0)[0]
+        gaps = scipy.spatial.distance.cdist(landmarks, landmarks, "sqeuclidean") + np.diag(
+            [np.inf] * len(landmarks)
+        )
         sharpness = 10 / gaps.min() if is_table else 2 / max(np.median(gaps.min(0)), 1e-6)
         numbers = center, spread, axes, landmarks, sharpness, length
         return cls(*(np.asarray(x, np.float32) for x in numbers), is_table)  # type: ignore[call-arg,arg-type]
@@ -80,7 +81,9 @@ class Senses:
 
     def nearest(self, observations: np.ndarray) -> np.ndarray:
         """The landmark of each of the observations [steps, channels]."""
-        return distance.cdist(self.projected(observations).clip(-_CLIP, _CLIP), self.landmarks).argmin(1)
+        return scipy.spatial.distance.cdist(
+            self.projected(observations).clip(-_CLIP, _CLIP), self.landmarks
+        ).argmin(1)
 
     def __call__(self, observation: Observation, index: Any) -> jax.Array:
         point = self.standardised(observation).clip(-_CLIP, _CLIP)

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import struct
-from gymnax.environments import environment, spaces
+
+from jaxrobust.core.gymnax import environment, spaces
 
 _GREATEST = float(jnp.finfo(jnp.float32).max)
 

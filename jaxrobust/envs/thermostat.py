@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from gymnax.environments import environment, spaces
 
 from jaxrobust.core.errors import real_number
+from jaxrobust.core.gymnax import environment, spaces
 
 
 @struct.dataclass

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import linen, nnx
+from flax import linen
 
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.fields import named_fields
@@ -89,8 +89,10 @@ def from_network(
 
 def is_network(value: Any) -> bool:
     equinox = sys.modules.get("equinox")  # Whoever has such a model has imported it.
-    is_jax = isinstance(value, linen.Module | nnx.Module) or bool(
-        equinox and isinstance(value, equinox.Module)
+    is_jax = (
+        isinstance(value, linen.Module)
+        or _is_nnx(value)
+        or bool(equinox and isinstance(value, equinox.Module))
     )
     return is_jax or (pytorch.is_module(value) and not hasattr(value, "predict"))
 
@@ -107,7 +109,11 @@ def _split(network: Any, variables: Any, call: Call) -> tuple[Call, Any]:
         return _split_linen(network, variables, call)
     if variables is not None:
         raise InputError("Only a Linen module takes variables. NNX and Equinox models hold their own.")
-    return (_split_nnx if isinstance(network, nnx.Module) else _split_equinox)(network, call)
+    return (_split_nnx if _is_nnx(network) else _split_equinox)(network, call)
+
+
+def _is_nnx(value: Any) -> bool:
+    return (nnx := sys.modules.get("flax.nnx")) is not None and isinstance(value, nnx.Module)
 
 
 def _split_linen(network: linen.Module, variables: Any, call: Call) -> tuple[Call, Any]:
@@ -120,7 +126,9 @@ def _split_linen(network: linen.Module, variables: Any, call: Call) -> tuple[Cal
     return lambda variables, *arguments: network.apply(variables, *arguments, method=call), variables
 
 
-def _split_nnx(network: nnx.Module, call: Call) -> tuple[Call, Any]:
+def _split_nnx(network: Any, call: Call) -> tuple[Call, Any]:
+    from flax import nnx
+
     network = nnx.clone(network)
     network.eval()
     structure, state = nnx.split(network)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from jaxrobust.results.display import with_interval
 from jaxrobust.results.result import BaseResult
@@ -13,7 +13,7 @@ from jaxrobust.results.statistics import CONFIDENCE, Estimate
 
 VIEWS = ("nominal", "average", "worst")
 FIGURES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "iqm": lambda scores: stats.trim_mean(_runs(scores), 0.25, axis=-1),
+    "iqm": lambda scores: scipy.stats.trim_mean(_runs(scores), 0.25, axis=-1),
     "mean": lambda scores: scores.mean((-2, -1)),
     "median": lambda scores: np.median(scores.mean(-2), -1),
     "optimality_gap": lambda scores: 1 - np.minimum(scores, 1).mean((-2, -1)),

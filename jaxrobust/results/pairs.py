@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
-from scipy.optimize import brentq
+import scipy
+from scipy import special
 
 from jaxrobust.results import statistics
 from jaxrobust.results.statistics import CONFIDENCE, Estimate
@@ -44,7 +44,7 @@ def improvement_probability(first: np.ndarray, second: np.ndarray) -> Estimate:
     correction. Unlike a bootstrap's, it does not collapse when a few seeds all happen to win.
     """
     m, n = len(first), len(second)
-    ranks = stats.rankdata(np.concatenate([first, second]), axis=0)
+    ranks = scipy.stats.rankdata(np.concatenate([first, second]), axis=0)
     share = (ranks[:m].sum(0).mean() - m * (m + 1) / 2) / (m * n)
     if m == n == 1:  # One seed each says nothing of the chance, however they compare.
         return _without_interval(share * np.nan)
@@ -56,7 +56,7 @@ def improvement_probability(first: np.ndarray, second: np.ndarray) -> Estimate:
         return max(abs(share - p) - 0.5 / (m * n), 0) ** 2 - special.ndtri(_UPPER) ** 2 * variance
 
     inside = np.clip(share, 1e-12, 1 - 1e-12)
-    low, high = (brentq(excess, end, inside) if excess(end) > 0 else end for end in (0.0, 1.0))
+    low, high = (scipy.optimize.brentq(excess, end, inside) if excess(end) > 0 else end for end in (0.0, 1.0))
     return Estimate(share, np.asarray(low), np.asarray(high))
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 from flax import struct
-from gymnax.environments import environment
 
 from jaxrobust.core.aliases import Action, Array, Env, Memory, Observation, Params, Space, State
+from jaxrobust.core.gymnax import environment
 from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.engine import episode
 from jaxrobust.engine.episode import Lane, Task

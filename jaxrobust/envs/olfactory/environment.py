@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import environment, spaces
 
 from jaxrobust.core.errors import InputError, real_number, unknown, whole_number
+from jaxrobust.core.gymnax import environment, spaces
 from jaxrobust.core.measures import Measure, Transition
 from jaxrobust.envs.olfactory import geometry, readings, synthetic
 from jaxrobust.envs.olfactory.arguments import flag, integers, layer_thresholds, one_of

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.interpolate import make_interp_spline
+import scipy
 from scipy.special import gammainc
 
 from jaxrobust.core.errors import InputError
@@ -36,7 +36,7 @@ def _resize_axis(frames: np.ndarray, axis: int, new: int, method: str) -> np.nda
     if method == "Nearest":
         return frames.take(np.ceil(points - 0.5).astype(int), axis)
     if method == "Cubic" and old > 2:
-        spline = make_interp_spline(np.arange(old), frames, k=min(3, old - 1), axis=axis)
+        spline = scipy.interpolate.make_interp_spline(np.arange(old), frames, k=min(3, old - 1), axis=axis)
         return spline(points).astype(frames.dtype)
     below = points.astype(int)
     weight = (points - below).astype(frames.dtype).reshape(-1, *[1] * (frames.ndim - 1 - axis))

@@ -3,7 +3,8 @@
 from typing import Any
 
 from flax import struct
-from gymnax.environments import environment
+
+from jaxrobust.core.gymnax import environment
 
 AXES = ("z", "y", "x")
 

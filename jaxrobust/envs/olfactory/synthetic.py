@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+import scipy
 from scipy.special import k0
 
 from jaxrobust.core.errors import InputError, real_number
@@ -45,7 +45,9 @@ def _drifting_noise(
 ) -> np.ndarray:
     """[frames, rows, length]: smooth noise of unit variance that moves `speed` cells downwind per frame."""
     frames, _, length = TURBULENT_SHAPE
-    ring = gaussian_filter(random.standard_normal((rows, speed * frames)), smoothing, mode="wrap")
+    ring = scipy.ndimage.gaussian_filter(
+        random.standard_normal((rows, speed * frames)), smoothing, mode="wrap"
+    )
     along = np.arange(length) - speed * np.arange(frames)[:, None]
     standard = ((ring - ring.mean()) / ring.std()).astype(np.float32)
     return np.ascontiguousarray(standard.take(along, axis=1, mode="wrap").swapaxes(0, 1))

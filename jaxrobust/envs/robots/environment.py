@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from gymnax.environments import environment, spaces
 
 from jaxrobust.core.aliases import Array, Observation
 from jaxrobust.core.errors import InputError, unknown
+from jaxrobust.core.gymnax import environment, spaces
 from jaxrobust.envs.protocol import Fields
 from jaxrobust.envs.robots import planar
 from jaxrobust.envs.robots.batch import MuJoCo

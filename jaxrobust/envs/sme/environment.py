@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from gymnax.environments import environment, spaces
 
 from jaxrobust.core.errors import InputError, real_number, whole_number
+from jaxrobust.core.gymnax import environment, spaces
 from jaxrobust.envs.sme.task import draw_task, layer_sizes
 
 _MOST_CHANNELS = 4096

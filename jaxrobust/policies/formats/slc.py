@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnax.environments import spaces
 
 from jaxrobust.core.errors import InputError
+from jaxrobust.core.gymnax import spaces
 from jaxrobust.core.paths import check_size, reading
 from jaxrobust.envs.registry import resolve, without_module
 from jaxrobust.policies.formats.protocol import Format, Request, SavedEnvironment

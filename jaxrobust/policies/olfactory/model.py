@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from scipy.sparse import coo_array, csgraph
+import scipy
 
 from jaxrobust.core.errors import InputError
 from jaxrobust.envs.olfactory import Olfactory
@@ -40,9 +40,9 @@ class Model(NamedTuple):
         successors = self.successors()
         cells = np.broadcast_to(np.arange(self.prior.size), successors.shape)
         links = np.ones(cells.size), (successors.ravel(), cells.ravel())
-        backwards = coo_array(links, shape=(self.prior.size,) * 2).tocsr()
+        backwards = scipy.sparse.coo_array(links, shape=(self.prior.size,) * 2).tocsr()
         sources = np.flatnonzero(self.at_source)
-        distances = csgraph.dijkstra(backwards, indices=sources, unweighted=True, min_only=True)
+        distances = scipy.sparse.csgraph.dijkstra(backwards, indices=sources, unweighted=True, min_only=True)
         return distances.reshape(self.prior.shape)
 
 

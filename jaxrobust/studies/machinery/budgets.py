@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import spaces
 
 from jaxrobust.core.errors import InputError, invalid, unknown
 from jaxrobust.core.fields import get_field
+from jaxrobust.core.gymnax import spaces
 from jaxrobust.core.spaces import zeros_of
 from jaxrobust.disturbances import ParameterChange
 from jaxrobust.disturbances.hooks import check_channels

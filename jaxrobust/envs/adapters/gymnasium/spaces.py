@@ -2,9 +2,9 @@
 
 import gymnasium
 import jax
-from gymnax.environments import spaces
 
 from jaxrobust.core.errors import InputError
+from jaxrobust.core.gymnax import spaces
 from jaxrobust.core.spaces import Choices, Discrete
 
 

@@ -9,10 +9,10 @@ import gymnasium
 import jax
 import numpy as np
 from gymnasium.wrappers import FrameStackObservation
-from gymnax.environments import spaces
 
 from jaxrobust.core.aliases import Space
 from jaxrobust.core.frames import Frames, Stack
+from jaxrobust.core.gymnax import spaces
 from jaxrobust.core.spaces import bounds_of, map_space
 from jaxrobust.envs.host.courses import leaves_of
 from jaxrobust.envs.host.trial import Trial

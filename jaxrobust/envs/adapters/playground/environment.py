@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from gymnax.environments import environment, spaces
 from mujoco_playground import MjxEnv, State
 
 from jaxrobust.core.errors import InputError
+from jaxrobust.core.gymnax import environment, spaces
 from jaxrobust.envs.robots.drawing import pictures
 from jaxrobust.envs.robots.mjx import MJX, edited
 from jaxrobust.envs.robots.model import Model

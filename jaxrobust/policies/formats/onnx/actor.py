@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import spaces
 
 from jaxrobust.core.aliases import Action, Memory, Observation, Space
 from jaxrobust.core.errors import InputError, blaming, unknown
+from jaxrobust.core.gymnax import spaces
 from jaxrobust.core.spaces import Choices, is_float
 from jaxrobust.policies.formats.onnx import ports
 from jaxrobust.policies.formats.onnx.graph import Graph, Weights

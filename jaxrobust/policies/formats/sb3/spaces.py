@@ -9,9 +9,9 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import spaces as gymnax_spaces
 
 from jaxrobust.core.errors import InputError
+from jaxrobust.core.gymnax import spaces as gymnax_spaces
 from jaxrobust.core.spaces import bounds_of
 from jaxrobust.policies.formats.pickles import Record, to_array
 
