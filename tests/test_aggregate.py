@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from formulas import Formula
+from scipy import stats
 
 import jaxrobust as jxr
 from jaxrobust import cli
+from jaxrobust.results import aggregates
 
 AWKWARD = r"a_b & 100% {$x^2$} #1 ~\ [z] <b>|* τ"
 # Each seed's nominal return. A fault takes a tenth of it, or half.
@@ -54,7 +56,17 @@ def test_its_bootstrap_draws_seeds_within_each_task(table):
     every = np.indices([4] * 8).reshape(8, -1)
     means = (first[every[:4]].sum(0) + second[every[4:]].sum(0)) / 8
     ends = table.summary.iloc[0][["mean_low", "mean_high"]]
-    assert ends.tolist() == pytest.approx(np.quantile(means, [0.025, 0.975]), abs=0.02)
+    freedom = 3 * (first.var() + second.var()) ** 2 / (first.var() ** 2 + second.var() ** 2)
+    widening = np.sqrt(4 / 3) * stats.t.ppf(0.975, freedom) / stats.norm.ppf(0.975)
+    narrow = means.mean() + (ends.to_numpy(float) - means.mean()) / widening
+    assert narrow == pytest.approx(np.quantile(means, [0.025, 0.975]), abs=0.02)
+
+
+@pytest.mark.parametrize(("seeds", "spreads"), [(2, [1]), (3, [1]), (3, [1, 1, 3]), (5, [1, 2, 1, 1])])
+def test_its_intervals_cover_with_few_seeds(rng, seeds, spreads):
+    runs = rng.normal(size=(400, seeds, len(spreads))) * spreads
+    intervals = [aggregates.bootstrapped(aggregates.FIGURES["mean"], 0, scores) for scores in runs]
+    assert 0.91 < np.mean([low <= 0 <= high for _, low, high in intervals]) < 0.99
 
 
 def test_costs_score_as_their_returns_would(table):

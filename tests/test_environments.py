@@ -1,9 +1,8 @@
-import subprocess
-import sys
-
 """The SME, the thermostat and the mended gymnax tasks against their originals."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -121,8 +120,8 @@ env, params = jxr.make("Pong-misc")
 jxr.evaluate, jxr.agents, jxr.load_policy
 assert not {"seaborn", "matplotlib.pyplot", "scipy.stats", "flax.nnx"} & sys.modules.keys()
 import jax
-figure, _ = env.render(env.reset(jax.random.key(0), params)[1], params)
+image = env.render(env.reset(jax.random.key(0), params)[1], params)
 import matplotlib.pyplot as plt, seaborn
-assert plt.gcf() is figure and seaborn.__file__
+assert plt.gcf() is image.figure and seaborn.__file__
 """
     subprocess.run([sys.executable, "-c", code], check=True)

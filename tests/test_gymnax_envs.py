@@ -154,3 +154,20 @@ def test_a_classic_task_steps_as_gymnasiums_from_any_state(env_id):
 
     ours = jax.jit(jax.vmap(step))(states, actions)
     np.testing.assert_allclose(ours, list(map(truth, states, actions)), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("values", [5, 6])
+def test_a_class_with_its_own_step_shows_its_last_state_and_its_last_fall(values):
+    class Doubled(type(jxr.make("CartPole-v1")[0])):
+        def step(self, key, state, action, params=None):
+            observation, state, reward, *flags, info = super().step(key, state, action, params)
+            return 2 * observation, state, reward, *(flags if values == 6 else [flags[0] | flags[1]]), info
+
+    def run(env):
+        last = {"angle": jxr.Last(lambda x: x.state.theta), "seen": jxr.Last(lambda x: x.observation[2])}
+        return jxr.evaluate(env, lambda seen: 1, episodes=16, horizon=9, metrics=last).episodes
+
+    plain, doubled = run("CartPole-v1"), run(Doubled())
+    assert ((plain["length"] == 9) & (plain["ending"] == "terminated")).any()
+    assert doubled["ending"].tolist() == plain["ending"].tolist()
+    np.testing.assert_allclose(doubled[["angle", "seen"]], plain[["angle", "seen"]] * [1, 2], rtol=1e-5)

@@ -63,3 +63,11 @@ def test_quasi_random_intervals_come_from_replicates(rng):
     estimate = statistics.mean(points**2, Design(replicates=8))
     assert coverage(estimate, 1 / 3) == pytest.approx(0.95, abs=0.025)
     assert (estimate.high - estimate.low).mean() < 0.005
+
+
+@pytest.mark.parametrize("episodes", [30, 50, 100, 400])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_worst_twentieth_of_few_unbounded_costs_is_covered(rng, episodes, sign):
+    true = np.exp(0.5**2 / 2) * stats.norm.sf(stats.norm.ppf(0.95) - 0.5) / 0.05
+    _, worst = statistics.interquartile_and_worst(-sign * rng.lognormal(0, 0.5, (2000, episodes)), sign=sign)
+    assert 0.93 < coverage(worst, -sign * true) < 0.995

@@ -31,8 +31,13 @@ def profile(thresholds: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return (_runs(scores)[..., None] > thresholds).mean(-2)
 
 
-def bootstrapped(figure: Callable[..., np.ndarray], seed: int, *scores: np.ndarray) -> Estimate:
-    """With the percentile interval of a bootstrap that draws seeds within each task. One seed gives none."""
+def bootstrapped(
+    figure: Callable[..., np.ndarray], seed: int, *scores: np.ndarray, limits: tuple[Any, Any] = (None, None)
+) -> Estimate:
+    """With the percentile interval of a bootstrap that draws seeds within each task, widened for few seeds.
+
+    One seed gives none.
+    """
     value, generator = figure(*scores), np.random.default_rng(seed)
     if max(map(len, scores)) == 1:
         return Estimate(value, value * np.nan, value * np.nan)
@@ -41,7 +46,19 @@ def bootstrapped(figure: Callable[..., np.ndarray], seed: int, *scores: np.ndarr
         return own[generator.integers(len(own), size=(_AT_ONCE, *own.shape)), np.arange(own.shape[1])]
 
     values = np.concatenate([figure(*map(drawn, scores)) for _ in range(_RESAMPLES // _AT_ONCE)])
-    return Estimate(value, *np.quantile(values, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0))
+    ends = np.quantile(values, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0)
+    return Estimate(value, *np.clip(value + (ends - value) * max(map(_widening, scores)), *limits))
+
+
+def _widening(scores: np.ndarray) -> float:
+    """The bootstrap takes its few seeds for all there are. So its interval is to be as wide as Student's."""
+    seeds = len(scores)
+    if seeds == 1 or not (variances := scores.var(0)).any():
+        return 1
+    freedom = (seeds - 1) * variances.sum() ** 2 / (variances**2).sum()  # Satterthwaite's.
+    # With so few seeds in all, even the extreme resamples lie nearer than a normal curve's ends.
+    reach = min(scipy.special.ndtri(level := (1 + CONFIDENCE) / 2), np.sqrt(scores.size))
+    return np.sqrt(seeds / (seeds - 1)) * scipy.special.stdtrit(freedom, level) / reach
 
 
 class Aggregate(BaseResult, kind="aggregate"):

@@ -14,6 +14,7 @@ from jaxrobust.core.outcomes import Design
 
 CONFIDENCE = 0.95
 INDEPENDENT = Design()
+_REACH = 9  # Found by simulation, so that log-normal tails of 2 to 50 episodes are covered.
 
 # Groups with no valid episode have NaN figures, which is no cause for a warning.
 _quietly = np.errstate(invalid="ignore", divide="ignore")
@@ -148,8 +149,17 @@ def beyond_tail(count: Any, sign: int) -> Any:
 
 
 def tail_estimate(tail: Sample, count: Any, edge: np.ndarray, sign: int) -> Estimate:
-    """An unseen failure would weigh on the tail's few episodes. A better one lies within `edge`."""
+    """An unseen failure would weigh on the tail's few episodes. A better one lies within `edge`.
+
+    Where no total of 0 bounds it, the failure may lie beyond the worst seen: the farther, the wider the tail
+    is and the fewer episodes it has.
+    """
     whole, tail = tail, tail._replace(size=-(-count // 20))
+    beyond = (tail.value - edge) * _REACH / np.maximum(tail.size, 1)
+    if sign > 0:
+        tail = tail._replace(least=tail.least + np.where(tail.least < 0, beyond, 0))
+    else:
+        tail = tail._replace(most=tail.most + np.where(tail.most > 0, beyond, 0))
     near = tail._replace(most=edge.astype(float)) if sign > 0 else tail._replace(least=edge.astype(float))
     (_, *own), (_, *usual) = near.estimate(), whole.estimate()
     return Estimate(tail.value, np.minimum(own[0], usual[0]), np.maximum(own[1], usual[1]))

@@ -27,6 +27,7 @@ from jaxrobust.studies.machinery.plan import Plan
 
 _RANDOM_EPISODES, _THRESHOLDS = 256, 101
 _SUMMARY = ["condition", "policy"]
+_LIMITS = {"optimality_gap": (0, None), "probability": (0, 1), "share": (0, 1)}
 
 
 def aggregate(
@@ -89,7 +90,9 @@ def aggregate(
     }
     seeds = {policy: len(x) for (_, policy), x in scores.items()}
     counts = ", ".join(f"{count} of {policy}" for policy, count in seeds.items())
-    about = f"95% intervals by a stratified bootstrap over training seeds ({counts})."
+    about = (
+        f"95% intervals by a stratified bootstrap over training seeds, widened as Student's are ({counts})."
+    )
     settings = {"references": {task: list(pair) for task, pair in ends.items()}, "train_seeds": seeds}
     return Aggregate(settings | {"seed": seed, "keys": _SUMMARY, "intervals": about}, tables)
 
@@ -173,7 +176,12 @@ def _by_view_and_policy(table: pd.DataFrame, tasks: list[str]) -> dict[tuple[str
 
 
 def _figures(seed: int, figures: Mapping[str, Any], *scores: np.ndarray) -> dict[str, Any]:
-    columns = flatten({name: bootstrapped(figure, seed, *scores) for name, figure in figures.items()})
+    columns = flatten(
+        {
+            name: bootstrapped(figure, seed, *scores, limits=_LIMITS.get(name, (None, None)))
+            for name, figure in figures.items()
+        }
+    )
     return {name: np.asarray(x)[()] for name, x in columns.items()}
 
 

@@ -7,6 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxrobust.core.errors import InputError
+from jaxrobust.core.gymnax import environment
+
+_NOT_RESET = "_not_reset"  # A key of `info`.
 
 
 def steps_directly(env: Any) -> bool:
@@ -25,12 +28,35 @@ def rewrapped(env: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def through_step(env: Any) -> Any:
-    changed = _without_reset(env)
-    return _ThroughStep(changed, resets=changed is env)
+    return _ThroughStep(_without_reset(env))
 
 
 def _without_reset(env: Any) -> Any:
-    return _WithoutReset(env) if steps_directly(env) else rewrapped(env, _without_reset)
+    """A copy in which gymnax's own `step` does not reset, so that an episode's true last state comes out.
+
+    That may lie inside wrappers, or be what a class's own `step` calls through `super`.
+    """
+    if steps_directly(env):
+        return _Direct(env)
+    if (wrapper := rewrapped(env, _without_reset)) is not env:
+        return wrapper
+    if not isinstance(env, environment.Environment):
+        return env
+    changed = object.__new__(type(type(env).__name__, (type(env), _Inherited), {}))
+    vars(changed).update(vars(env))
+    return changed
+
+
+def _step(env: Any, key: jax.Array, state: Any, action: Any, params: Any = None) -> tuple[Any, ...]:
+    params = env.default_params if params is None else params
+    observation, state, reward, terminated, info = env.step_env(key, state, action, params)
+    truncated = env.is_truncated(state, params)
+    info = {**info, "terminated": terminated, "truncated": truncated, "final_observation": observation}
+    return observation, state, reward, terminated, truncated, info | {_NOT_RESET: None}
+
+
+class _Inherited(environment.Environment):
+    step = _step
 
 
 class _Proxy:
@@ -41,20 +67,11 @@ class _Proxy:
         return getattr(self.env, name)
 
 
-class _WithoutReset(_Proxy):
-    """Goes inside the wrappers, so that an episode's true last state comes out of them."""
-
-    def step(self, key: jax.Array, state: Any, action: Any, params: Any) -> tuple[Any, ...]:
-        observation, state, reward, terminated, info = self.env.step_env(key, state, action, params)
-        truncated = self.env.is_truncated(state, params)
-        info = {**info, "terminated": terminated, "truncated": truncated, "final_observation": observation}
-        return observation, state, reward, terminated, truncated, info
+class _Direct(_Proxy):
+    step = _step
 
 
 class _ThroughStep(_Proxy):
-    def __init__(self, env: Any, resets: bool) -> None:
-        self.env, self._resets = env, resets
-
     def reset_env(self, key: jax.Array, params: Any) -> Any:
         return self.env.reset(key, params)
 
@@ -64,10 +81,16 @@ class _ThroughStep(_Proxy):
             raise InputError(f"The environment's step must return five or six values, not {len(results)}.")
         observation, state, reward, *flags, info = results
         terminated, truncated = flags if len(flags) == 2 else _told_apart(flags[0], info)
-        if self._resets:  # Else `observation` is the last one, and has been through every wrapper.
+        if _NOT_RESET not in info:  # Else `observation` is the last one, and has been through every wrapper.
             last = info.get("final_observation", observation)
             observation = jax.tree.map(lambda a, b: jnp.where(flags[0] | flags[-1], a, b), last, observation)
-        return observation, state, reward, terminated, {**info, "truncated": truncated}
+        return (
+            observation,
+            state,
+            reward,
+            terminated,
+            {name: x for name, x in info.items() if name != _NOT_RESET} | {"truncated": truncated},
+        )
 
     def is_truncated(self, state: Any, params: Any) -> bool:
         return False  # `step` has said so in its info.
