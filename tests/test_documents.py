@@ -61,8 +61,8 @@ def test_words(word, value):
         ("a: !!python/object/apply:builtins.len [[]]", "tag !!python"),
         ("a: !!int 1.5", "does not fit"),
         ("a: ${uniform: 0, 1\nb: ${c}", "not closed"),
-        ("a: [1, 2\nb: 3", "not valid YAML"),
-        ("a: 'open\nb: 3", "not valid YAML"),
+        ("a: [1, 2\nb: 3", "not closed by ']'"),
+        ("a: 'open\nb: 3", "quote ' is not closed"),
         ("a: *missing", "undefined alias"),
         ("a: &a [*a]", "nested deeper"),
         ("a: &a {<<: *a}", "nested deeper"),
@@ -78,6 +78,66 @@ def test_refusals_give_file_line_and_cause(line, cause):
     with pytest.raises(InputError, match=f"^study.yaml, line 2: .*{cause}") as caught:
         parse_yaml(f"first: 1\n{line}\n", "study.yaml")
     assert pickle.loads(pickle.dumps(caught.value)).line == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause"),
+    [
+        ("a:1", 1, "space is missing after the colon. Write 'a: 1'"),
+        ("a:x\nb:y", 1, "space is missing"),
+        ("a:1\nb: 2", 1, "space is missing"),
+        ("a:1\n# note\nb: 2", 1, "space is missing"),
+        ("a: 1\nb:2", 2, "space is missing"),
+        ("a: 1\nb:x\nc: 3", 2, "space is missing"),
+        (f"a:{UNIFORM}", 1, "space is missing"),
+        (f"a:{UNIFORM}\nb: 2", 1, "space is missing"),
+        (f"a:\n  b:{UNIFORM}", 2, "space is missing"),
+        ("a:\n  b:1", 2, "space is missing"),
+        ("a:\n  b:1\n\n  c: 2", 2, "space is missing"),
+        ("a: 1\n  b:2", 2, "space is missing"),
+        ("a:\n- Noise:{std: 1}", 2, "space is missing"),
+        ("a:\n- b:1\n  c: 2", 2, "space is missing"),
+        ("a:\n  - b\n  -c\nd: 1", 3, "after the dash"),
+        ("a: 1\nb = 2\nc: 3", 2, "no colon"),
+        ("a\n  b: 2", 1, "no colon"),
+        ("a: 1\n\n b: 2", 3, "indented further than line 1.* 0 spaces"),
+        (f"a:\n  b: {UNIFORM}\n    c: {UNIFORM}", 3, "indented further than line 2.* 2 spaces"),
+        ("a:\n- b: 1\n   c: 2", 3, "indented further than line 2.* 2 spaces"),
+        ("a: [1]\n  b: 2", 2, "by 2 spaces.* 0 spaces to match line 1"),
+        ("a:\n    b: 1\n  c: 2", 3, "0 spaces to match line 1, or 4 spaces to match line 2"),
+        (" a: 1\nb: 2", 2, "1 space to match line 1"),
+        ("a:\n  - b: 1\n  c: 2", 3, "only one is an item"),
+        ("a: b: c", 1, "second colon"),
+        ("a: - 1", 1, "list cannot start"),
+        ("a: 1\nb: {uniform: 0, 1}", 2, r"The \$ is missing.*\$\{uniform: "),
+        ("a: {normal: 0.5, 0.5, 0.5}", 1, r"The \$ is missing"),
+        ("a: {uniform:0,1}", 1, r"The \$ is missing"),
+        ("a: {bernoulli: 0.2}", 1, r"The \$ is missing"),
+        ("a: {categorical: [x, y], [1, 2]}", 1, r"The \$ is missing"),
+    ],
+)
+def test_slips_are_explained_at_their_own_line(text, line, cause):
+    with pytest.raises(InputError, match=f"^a.yaml, line {line}: .*{cause}"):
+        parse_document(text, "a.yaml")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "lab:2",
+        "a: lab:2",
+        "a:\n- lab:2",
+        "a:\n  agents.py:lean",
+        "a:\n  https://example.org",
+        "a:\n  'b:1'",
+        "a: |\n  b:1",
+        "a: {gaussian: 0.1}",
+        "a: {uniform: 1, gaussian: 2}",
+        "a: {'bernoulli': 0.1}",
+    ],
+)
+def test_what_only_resembles_a_slip_is_read(text):
+    assert parse_yaml(text) == yaml.safe_load(text)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 
 from jaxrobust.core.errors import InputError
 from jaxrobust.scenarios import Scenario
+from jaxrobust.scenarios.distributions import FAMILIES
 
 KEY = jax.random.key(3)
 TEXT = """\
@@ -169,6 +170,13 @@ def test_every_source_gives_the_same_scenario(tmp_path, lab):
         ("${uniform: 0,5,1,5}", "4 arguments"),
         ("${gaussian: 0,5, 1}", "one number or two"),
         ("${unifrom: 0, 1}", "Did you mean 'uniform'"),
+        ("${normal: 0, 1}", "Did you mean 'gaussian'"),
+        ("${normal(0, 1)}", "Did you mean 'gaussian'"),
+        ("${Normal_2d: 0, 1}", "Did you mean 'gaussian_2d'"),
+        ("${truncated_normal: 0, 1, 0, 1}", "Did you mean 'truncated_gaussian'"),
+        ("${randint: 0, 4}", "Did you mean 'discrete'"),
+        ("${lognormal: 0, 1}", "Choose from"),
+        ("'{uniform: 0, 1}'", r"The \$ is missing"),
         ("${oc.env: HOME}", "Unknown distribution"),
         ("${uniform: 0, one}", "must be a number"),
         ("${uniform: 0, true}", "finite number"),
@@ -202,6 +210,12 @@ def test_every_source_gives_the_same_scenario(tmp_path, lab):
 def test_errors_give_path_line_and_cause(value, cause):
     with pytest.raises(InputError, match=rf"^Scenario, line 3: robot\.mass: .*{cause}"):
         Scenario(f"wind: ${{uniform: -1, 1}}\nrobot:\n  mass: {value}")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_forgotten_dollar_is_named(family):
+    with pytest.raises(InputError, match=rf"line 2: The \$ is missing.*{family}"):
+        Scenario(f"a: 1\nb: {{{family}: 0, 1}}")
 
 
 def looped():

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from jaxrobust.core import yaml_faults
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.paths import expanded
+from jaxrobust.core.yaml_faults import refusal
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 50_000
@@ -30,6 +32,7 @@ _FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:e[-
 _GROUPED = re.compile(r"[-+]?[0-9][0-9.]*(?:[,'’\s][0-9][0-9.]*)+(?:e[-+]?[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"[-+−]?[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?")
 _BRACE_OR_QUOTED = re.compile(r"""[{}]|(?<=[\s,:\[])(?:"(?:[^"\\\n]|\\.)*"|'[^'\n]*')""")
+_ONE_WORD = re.compile(r"(?!.*:\s)[^{\n]*")
 _STANDARD_TAG = "tag:yaml.org,2002:"
 
 
@@ -51,27 +54,33 @@ class DocumentError(InputError):
 
 def parse_yaml(text: str, source: str = "YAML text") -> Any:
     """`text` as dicts, lists, text, numbers, booleans and None. `source` names it in errors."""
-    return parse_document(text, source).data
+    # A flag's value may be one word with a colon in it, such as lab:2.
+    return parse_document(text, source, strict=not _ONE_WORD.fullmatch(text)).data
 
 
 def read_yaml(path: str | os.PathLike[str]) -> Any:
-    return parse_yaml(read_text(path), str(path))
+    return parse_document(read_text(path), str(path)).data
 
 
-def parse_document(text: str, source: str, switches_are_text: bool = False) -> Document:
-    """As `parse_yaml`, with lines. `switches_are_text` is for places where `on` or `no` can only be text."""
+def parse_document(text: str, source: str, switches_are_text: bool = False, strict: bool = True) -> Document:
+    """As `parse_yaml`, with lines. `switches_are_text` is for places where `on` or `no` can only be text.
+
+    `strict` also refuses valid YAML that is very likely a slip, such as `theta:1` on a line of its own.
+    """
     if len(text) > MAX_BYTES:
         raise _too_large(source)
     text = re.sub("\r\n?", "\n", text.removeprefix("\ufeff"))
     try:
         root = _Composer(text).get_single_node()
-        builder = _Builder(text, switches_are_text)
+        if strict:
+            yaml_faults.check_file(root)
+        builder = _Builder(text, switches_are_text, strict)
         return Document(root and builder.build(root, ()), builder.lines)
     except yaml.reader.ReaderError as error:
         cause = f"The character U+{error.character:04X} is not allowed in YAML."
         raise DocumentError(source, text.count("\n", 0, error.position) + 1, cause) from None
     except yaml.MarkedYAMLError as error:
-        raise DocumentError(source, *_explain(error, text)) from None
+        raise DocumentError(source, *yaml_faults.explain(error, text)) from None
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -109,24 +118,6 @@ def _too_large(source: str) -> InputError:
     return InputError(f"{source} is larger than the limit of {MAX_BYTES:,} bytes for YAML.")
 
 
-def _refusal(mark: Any, cause: str) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(note=cause, problem_mark=mark)
-
-
-def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
-    """The line and the cause. What was never closed is reported where it was opened."""
-    mark: Any = error.problem_mark
-    if error.note:
-        return mark.line + 1, error.note
-    if text[mark.index : mark.index + 1] == "\t":
-        return mark.line + 1, "This line is indented with a tab. Use spaces."
-    opened = error.context_mark
-    if opened and (isinstance(error, yaml.scanner.ScannerError) or text.startswith(("[", "{"), opened.index)):
-        mark = opened
-    detail = ", ".join(filter(None, (error.context, error.problem)))
-    return mark.line + 1, f"This is not valid YAML ({detail})."
-
-
 class _Composer(yaml.BaseLoader):
     """Text to nodes. Unlike PyYAML's own, it takes a bare `${...}` as one word, whatever is inside."""
 
@@ -144,7 +135,7 @@ class _Composer(yaml.BaseLoader):
         if self._in_word and at >= self._expression.stop and self._view.startswith("${", at):
             end = closing_brace(self._view, at)
             if end is None:
-                raise _refusal(self.get_mark(), "A '${' is not closed by '}'.")
+                raise refusal(self.get_mark(), "A '${' is not closed by '}'.")
             self._expression = range(at, end)
         return "$" if at in self._expression else self._view[at]
 
@@ -168,18 +159,16 @@ class _Composer(yaml.BaseLoader):
 
 def _check_size(mark: Any, depth: int, count: int) -> None:
     if depth > MAX_DEPTH:
-        raise _refusal(mark, f"Values are nested deeper than the limit of {MAX_DEPTH} levels.")
+        raise refusal(mark, f"Values are nested deeper than the limit of {MAX_DEPTH} levels.")
     if count > MAX_VALUES:
-        raise _refusal(
-            mark, f"With aliases expanded, there are more than the limit of {MAX_VALUES:,} values."
-        )
+        raise refusal(mark, f"With aliases expanded, there are more than the limit of {MAX_VALUES:,} values.")
 
 
 class _Builder:
     """Nodes to plain data. Aliases become copies, and count towards the limits each time."""
 
-    def __init__(self, text: str, switches_are_text: bool) -> None:
-        self._text, self._switches_are_text = text, switches_are_text
+    def __init__(self, text: str, switches_are_text: bool, strict: bool) -> None:
+        self._text, self._switches_are_text, self._strict = text, switches_are_text, strict
         self._count = 0
         self.lines: dict[Keys, int] = {}
 
@@ -206,12 +195,14 @@ class _Builder:
         allowed = ("", "str", "int", "float") if isinstance(node, yaml.ScalarNode) else ("", "map", "seq")
         if node.tag.removeprefix(_STANDARD_TAG) not in allowed:
             tag = node.tag.replace(_STANDARD_TAG, "!!")
-            raise _refusal(node.start_mark, f"The tag {tag} is not supported. Write a plain value.")
+            raise refusal(node.start_mark, f"The tag {tag} is not supported. Write a plain value.")
 
     def _entries(self, node: yaml.Node, depth: int) -> dict[str, tuple[yaml.ScalarNode, yaml.Node]]:
         """The key and value nodes of a mapping by name, with those that `<<` merges in."""
         if not isinstance(node, yaml.MappingNode):
-            raise _refusal(node.start_mark, "'<<' must be followed by a mapping or a list of mappings.")
+            raise refusal(node.start_mark, "'<<' must be followed by a mapping or a list of mappings.")
+        if self._strict:
+            yaml_faults.check_braces(node)
         own: dict[str, tuple[yaml.ScalarNode, yaml.Node]] = {}
         for key, value in node.value:
             self._check_key(key, value, own)
@@ -228,18 +219,20 @@ class _Builder:
 
     def _check_key(self, key: yaml.Node, value: yaml.Node, earlier: dict[str, Any]) -> None:
         if not isinstance(key, yaml.ScalarNode):
-            raise _refusal(key.start_mark, "A key must be text, not a list or a mapping.")
+            raise refusal(key.start_mark, "A key must be text, not a list or a mapping.")
         self._count += len(key.value) // 100
+        if self._strict:
+            yaml_faults.check_key(key)
         if key.value in earlier:
             first = earlier[key.value][0].start_mark.line + 1
-            raise _refusal(key.start_mark, f"The key {key.value!r} is already on line {first}.")
+            raise refusal(key.start_mark, f"The key {key.value!r} is already on line {first}.")
         if value.value == "" and not self._between(key, value).strip() and value.end_mark is value.start_mark:
             hint = (
                 "Write decimals with a point."
                 if key.value.isdigit()
-                else "Write 'key: value', with the space."
+                else "Write 'key: value', with the space after the colon."
             )
-            raise _refusal(key.start_mark, f"{key.value!r} stands between braces with no value. {hint}")
+            raise refusal(key.start_mark, f"{key.value!r} stands between braces with no value. {hint}")
 
     def _check_commas(self, numbers: list[yaml.Node]) -> None:
         """Refuses `[0,5, 1,5]`. With even spacing, as in `[0,5]`, commas are taken to separate."""
@@ -248,7 +241,7 @@ class _Builder:
             for node, pair in zip(numbers, pairs, strict=False):
                 if _DECIMAL_COMMA.fullmatch(pair):
                     advice = "Write decimals with a point, and a space after each comma."
-                    raise _refusal(node.start_mark, f"{pair} may be one number or two. {advice}")
+                    raise refusal(node.start_mark, f"{pair} may be one number or two. {advice}")
 
     def _between(self, first: yaml.Node, second: yaml.Node) -> str:
         return self._text[first.end_mark.index : second.start_mark.index]
@@ -257,14 +250,16 @@ class _Builder:
         tag = node.tag.removeprefix(_STANDARD_TAG)
         if tag == "str" or (node.style and not tag):
             return node.value
+        if self._strict:
+            yaml_faults.check_word(node, self._text)
         if self._switches_are_text and node.value.lower() in _SWITCHES:
             return node.value
         try:
             value = _meaning(node.value)
         except InputError as error:
-            raise _refusal(node.start_mark, str(error)) from None
+            raise refusal(node.start_mark, str(error)) from None
         if tag and type(value) not in ((int,) if tag == "int" else (int, float)):
-            raise _refusal(node.start_mark, f"{node.value!r} does not fit its tag, !!{tag}.")
+            raise refusal(node.start_mark, f"{node.value!r} does not fit its tag, !!{tag}.")
         return float(value) if tag == "float" else value
 
 

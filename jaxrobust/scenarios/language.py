@@ -15,12 +15,21 @@ import numpy as np
 from jaxrobust.core import documents
 from jaxrobust.core.documents import MAX_BYTES, MAX_DEPTH, MAX_VALUES, DocumentError, Keys
 from jaxrobust.core.errors import InputError, unknown
+from jaxrobust.core.yaml_faults import no_dollar
 from jaxrobust.scenarios.distributions import FAMILIES, Draw, parameters_of
 
 MAX_DIMENSIONS = 1000
 _MAX_CHAIN = 100  # Levels of nesting and of references that wait on one another.
 _NAMES = [family + suffix for suffix in ("", "_1d", "_2d", "_3d") for family in FAMILIES]
 _MISTYPED = re.compile(rf"(\$\s*[({{\[]?|\{{\$?)\s*({'|'.join(_NAMES)})\b")
+# What NumPy, SciPy and tuning libraries call them, in lower case and without underscores.
+_OTHER_NAMES = {
+    "gaussian": ("normal", "norm", "gauss", "randn"),
+    "truncated_gaussian": ("truncatednormal", "truncnormal", "truncnorm"),
+    "categorical": ("choice", "choices"),
+    "discrete": ("randint", "int", "integer", "integers", "uniformint", "intuniform", "discreteuniform"),
+    "uniform": ("rand", "random", "range"),
+}
 _OPENING = re.compile(r"(?<!\\)\$\{")
 
 
@@ -31,8 +40,9 @@ class Parsed(NamedTuple):
     distributions: dict[str, tuple[str, Any]]  # By dotted path: the name as written, and the node.
 
 
-def parse_text(text: str, source: str = "Scenario") -> Parsed:
-    data, lines = documents.parse_document(text, source)
+def parse_text(text: str, source: str = "Scenario", strict: bool = True) -> Parsed:
+    """Text from the store is not read as `strict`, so that whatever was once saved still opens."""
+    data, lines = documents.parse_document(text, source, strict=strict)
     return parse_data({} if data is None else data, source, lines)
 
 
@@ -167,7 +177,9 @@ class _Resolver:
 
     def _fill_in(self, text: str) -> str:
         """Text with its references to constants replaced, as in `runs/${name}`."""
-        if "${" not in text and _MISTYPED.match(text):
+        if "${" not in text and (mistyped := _MISTYPED.match(text)):
+            if "$" not in text:
+                raise InputError(no_dollar(mistyped[2]))
             raise InputError(f"{text!r} looks like a distribution. Write one as ${{uniform: 0, 1}}.")
         pieces, done = [], 0
         while opening := _OPENING.search(text, done):
@@ -197,14 +209,16 @@ class _Resolver:
                     return _descend(self.node(keys), parts[end:], path)
         if re.match(rf"({'|'.join(_NAMES)})\b", path):
             raise InputError("A colon must follow the distribution's name, as in ${uniform: 0, 1}.")
+        if call := re.match(r"(\w+)\s*[(\s,]\s*[-\d.\[]", path):
+            raise _unknown_distribution(call[1])
         raise unknown("key", path, [dotted(keys) for keys in self._by_path.values() if keys != here][:200])
 
     def _distribution(self, written: str, text: str, name: str) -> Any:
         if written not in _NAMES:
-            raise unknown("distribution", written, _NAMES if written[-3:-2] == "_" else FAMILIES)
+            raise _unknown_distribution(written)
         family, size = (written, 0) if written in FAMILIES else (written[:-3], int(written[-2]))
         self._spend(depth=1, work=len(text))
-        values = documents.parse_document(f"[{text}\n]", name, switches_are_text=True).data
+        values = documents.parse_document(f"[{text}\n]", name, switches_are_text=True, strict=False).data
         named = zip(parameters_of(family, len(values)), values, strict=True)
         arguments = {key: self._evaluate(value, f"{name}.{key}") for key, value in named}
         self._depth -= 1
@@ -222,6 +236,18 @@ class _Resolver:
         self._spend(work=sum(10 * len(value) for value in arguments.values() if isinstance(value, list)))
         self.draws.append(Draw(len(self.draws), name, family, *FAMILIES[family](**arguments)))
         return self.draws[-1]
+
+
+def _unknown_distribution(written: str) -> InputError:
+    stem = re.sub("_[123]d$", "", written)
+    suffix, plain = written[len(stem) :], re.sub("[-_ ]", "", stem.lower())
+    for family in FAMILIES:
+        if plain in (family.replace("_", ""), *_OTHER_NAMES.get(family, ())):
+            return InputError(f"Unknown distribution {written!r}. Did you mean {family + suffix!r}?")
+    # Spelling is no guide among these: the nearest to `lognormal` would be `log_uniform`.
+    if "norm" in plain:
+        return InputError(f"Unknown distribution {written!r}. Choose from: {', '.join(FAMILIES)}.")
+    return unknown("distribution", written, _NAMES if suffix else FAMILIES)
 
 
 def _parts(path: str) -> list[str]:

@@ -9,6 +9,7 @@ import yaml
 
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.paths import check_size, listing, reading
+from jaxrobust.core.yaml_faults import explain
 from jaxrobust.policies.formats.sb3.archive import is_other_zip
 
 MAX_CONFIG_BYTES = 64 << 10
@@ -140,6 +141,9 @@ def _read_config(file: Path) -> dict[str, Any]:
         try:
             # The base loader reads past Python tags and builds only text, lists and dicts.
             config = yaml.load(file.read_bytes(), yaml.BaseLoader) or {}
+        except yaml.MarkedYAMLError as error:
+            line, cause = explain(error, file.read_bytes().decode(errors="replace"))
+            raise InputError(f"It is not valid YAML at line {line}. {cause}") from None
         except yaml.YAMLError:
             raise ValueError("it is not valid YAML") from None
         pairs = config.items() if isinstance(config, dict) else config[0]
