@@ -81,7 +81,7 @@ def test_versions(store):
     store.save_scenario("lab", "a: 2")
     store.save_scenario("Étang (2)")
     listed = [(saved.id, saved.description) for saved in store.scenarios()]
-    assert listed == [("lab:4", "Indoors"), ("Étang (2):1", "")]
+    assert listed == [("Étang (2):1", ""), ("lab:4", "Indoors")]
     assert Scenario(scenario_id="lab").template == {"a": 2}
     assert Scenario(scenario_id="lab:1").yaml == TEXT
     with pytest.raises(InputError, match="Unknown scenario 'lab:9'"):
@@ -114,10 +114,59 @@ def test_concurrent_saves_lose_nothing(store):
     assert [s.version for s in sorted(saved)] == list(range(1, 33))
 
 
-@pytest.mark.parametrize("name", ["../out", "/tmp/out", "a\\b", "..", "", "a\n", "a:0", "a:b", "a" * 101, 5])
+@pytest.mark.parametrize("name", ["", "\u200b", " a", "a\n", "a\0", "\ud800", "a:0", "a:1:2", "a" * 101, 5])
 def test_bad_names(store, name):
     with pytest.raises(InputError, match="not a scenario name"):
         store.save_scenario(name)
+
+
+def test_names_are_ordinary_text_and_never_paths(store):
+    names = ["..", "../out", "/out", "a\\b", "Mars 🚀", "mass < 5", "Newton's cradle", "Øre: 5 m/s", "हिन्दी"]
+    for name in reversed(names):
+        store.save_scenario(name, "a: 1")
+        assert Scenario(scenario_id=f"{name}:1").stored_as == f"{name}:1"
+    assert [saved.name for saved in store.scenarios()] == names
+    assert [path.name for path in store.folder.parent.rglob("*")] == ["home", "store.sqlite"]
+
+
+def test_an_accent_is_the_same_however_it_was_typed(store):
+    store.save_scenario("caf\xe9")
+    assert store.save_scenario("cafe\u0301").id == "caf\xe9:2"
+    run_id = store.record_run("cafe\u0301")
+    assert [run.id for run in store.runs("cafe\u0301")] == [run_id]
+    assert len(store.versions("cafe\u0301")) == 2
+
+
+def test_text_that_was_stored_before_it_was_refused_still_opens(store):
+    text = "a: 1\nnotes:\n  room:12"
+    with pytest.raises(InputError, match="space is missing"):
+        store.save_scenario("lab", text)
+    store.save_scenario("lab")
+    with contextlib.closing(sqlite3.connect(store.folder / "store.sqlite")) as db, db:
+        db.execute("UPDATE scenarios SET yaml = ?", (text,))
+    with init(scenario_id="lab") as run:
+        assert run.create_episode().notes == "room:12"
+
+
+def test_deleting_a_run_takes_its_copy_and_nothing_of_the_users(store, tmp_path):
+    results = store.folder / "results"
+    copy, chosen, outside = results / ("a" * 32), results / "mine", tmp_path / ("b" * 32)
+    for folder in copy, chosen, outside:
+        (folder / "inside").mkdir(parents=True)
+    first, *others = [store.record_run(folder=folder) for folder in (copy, copy, chosen, outside)]
+    store.delete_run(first)
+    assert copy.exists()  # Another run has it too.
+    for run_id in others:
+        store.delete_run(run_id)
+    assert (store.runs(), copy.exists(), chosen.exists(), outside.exists()) == ([], False, True, True)
+    with init(id="mine", scenario=TEXT) as run:
+        run.create_episode().log({"a": 1})
+        run.log({"b": 2})
+        with pytest.raises(InputError, match="still running"):
+            store.delete_run("mine")
+    store.delete_run("mine")
+    assert (store.runs(), store.episodes("mine"), store.logs("mine")) == ([], [], {})
+    assert not list(store.folder.glob(".*"))
 
 
 def test_a_scenario_without_an_id_touches_no_store(store):

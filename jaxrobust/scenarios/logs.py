@@ -3,10 +3,12 @@
 import json
 import operator
 import statistics
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxrobust.core.errors import InputError, unknown
+from jaxrobust.scenarios.stopping import changing_logs
 from jaxrobust.scenarios.store import to_json
 
 _SUMMARIES: dict[str, Callable[[list[Any]], Any]] = {
@@ -31,7 +33,8 @@ class Metrics:
     def log(self, data: Any, x: Any = None, replace: bool = False) -> None:
         """Adds a value, or with `replace` puts it in place of the last."""
         data, x = snapshot([data, x])
-        self._add(data, x, replace)
+        with changing_logs():
+            self._add(data, x, replace)
 
     def _add(self, data: Any, x: Any, replace: bool) -> None:
         if replace and self.values:
@@ -68,6 +71,7 @@ class Logs:
 
     def __init__(self) -> None:
         self._series: dict[str, Metrics] = {}
+        self._saved_at = time.monotonic()
 
     def log(self, data: Mapping[str, Any], x: Mapping[str, Any] | None = None, replace: bool = False) -> None:
         """Records values, each at its `x` if any. A key keeps all its values, unless `replace` is set."""
@@ -75,8 +79,9 @@ class Logs:
             wrong = x if isinstance(data, Mapping) else data
             raise InputError(f"log takes a dict such as {{'reward': 1.0}}, not {type(wrong).__name__}.")
         data, places = snapshot([dict(data), dict(x or {})])
-        for name, value in data.items():
-            self._series.setdefault(name, Metrics())._add(value, places.get(name), replace)
+        with changing_logs():
+            for name, value in data.items():
+                self._series.setdefault(name, Metrics())._add(value, places.get(name), replace)
         self._logged()
 
     def log_code(self, key: str, code_content: str) -> None:
@@ -104,14 +109,16 @@ class Logs:
 
     def _store(self, save: Callable[[dict[str, list[Any]], list[str]], None]) -> None:
         """`save` gets the new values by key, and the keys whose stored values they replace."""
-        unsaved = self._unsaved()
-        logs, rewritten = dict[str, list[Any]](), list[str]()
-        for name, series in unsaved.items():
-            logs |= (columns := series._columns(name, series._saved))
-            rewritten += columns if series._is_outdated else []
-        save(logs, rewritten)
-        for series in unsaved.values():
-            series._saved, series._is_outdated = len(series.values), False
+        with changing_logs():
+            unsaved = self._unsaved()
+            logs, rewritten = dict[str, list[Any]](), list[str]()
+            for name, series in unsaved.items():
+                logs |= (columns := series._columns(name, series._saved))
+                rewritten += columns if series._is_outdated else []
+            save(logs, rewritten)
+            for series in unsaved.values():
+                series._saved, series._is_outdated = len(series.values), False
+            self._saved_at = time.monotonic()
 
 
 def snapshot(value: Any) -> Any:

@@ -1,16 +1,19 @@
 """Runs and episodes for a loop of your own: one draw per episode, recorded in the local store."""
 
 import functools
+import time
 from collections.abc import Iterable
 from typing import Any, Self
 
 from jaxrobust.core.documents import to_yaml
 from jaxrobust.core.errors import InputError, unknown
+from jaxrobust.scenarios import stopping
 from jaxrobust.scenarios.logs import Logs, snapshot
 from jaxrobust.scenarios.scenario import Resolver, Scenario, Source, Values
 from jaxrobust.scenarios.store import SavedEpisode, Store
 
 _STARTED: list["Run"] = []  # By `init`, and still running.
+_SAVE_EVERY = 2.0  # Seconds, inside an episode's block, since SIGKILL gives no chance to save.
 
 
 class Run(Logs):
@@ -61,6 +64,7 @@ class Run(Logs):
             status=self.status,
             run_id=id,
         )
+        stopping.watch(self._save_all)
 
     def create_episode(self, episode_id: str | None = None) -> "Episode":
         """Draws the scenario for the next episode, and records the values. Its default id is its number."""
@@ -87,7 +91,18 @@ class Run(Logs):
             self._logged()
             self.store.finish_run(self.id, status, error)
             self.status = status
+            stopping.forget(self._save_all)
             _STARTED[:] = [run for run in _STARTED if run is not self]
+
+    def _save_all(self) -> None:
+        """Stores all that is logged so far, and ends nothing: the process may yet go on."""
+        for episode in list(self._open.values()):
+            episode._summarise()
+            if episode._unsaved():
+                episode._store(episode._save)
+        self._summarise()
+        if self._unsaved():
+            self._logged()
 
     def _logged(self) -> None:
         self._store(functools.partial(self.store.record_logs, self.id))
@@ -142,6 +157,7 @@ class Episode(Logs):
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._in_block = False
         self._end(*_ending(error))
+        self._run._open.pop(self.number, None)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("scenario"), name)
@@ -163,12 +179,14 @@ class Episode(Logs):
         self._close()
 
     def _close(self) -> None:
-        self._run._open.pop(self.number, None)
         self._summarise()
         self._store(self._save)
+        if not self._in_block:  # Its block may log more.
+            self._run._open.pop(self.number, None)
 
     def _logged(self) -> None:
-        if not self._in_block:  # A block saves on leaving, which spares the disk a write per step.
+        # A block saves on leaving, which spares the disk a write per step.
+        if not self._in_block or time.monotonic() - self._saved_at > _SAVE_EVERY:
             self._store(self._save)
 
     def _save(self, logs: dict[str, list[Any]], replaced: list[str]) -> None:

@@ -17,8 +17,9 @@ from jaxrobust.core.errors import InputError, whole_number
 from jaxrobust.scenarios.distributions import LARGEST, Draw
 from jaxrobust.scenarios.language import Parsed, parse_data, parse_text
 from jaxrobust.scenarios.leaves import Leaf, leaves_of
+from jaxrobust.scenarios.names import split_id
 from jaxrobust.scenarios.sampler import Sampler
-from jaxrobust.scenarios.store import Store, split_id
+from jaxrobust.scenarios.store import Store
 
 Source = Mapping[str, Any] | str | os.PathLike[str]
 
@@ -82,7 +83,7 @@ class Scenario:
                 name, version, store = scenario.scenario_id, scenario.version, scenario.store
         if store and scenario_id and scenario is None:
             saved = store.scenario(scenario_id)
-            text, version, parsed = saved.yaml, saved.version, parse_text(saved.yaml, saved.id)
+            text, version, parsed = saved.yaml, saved.version, parse_text(saved.yaml, saved.id, strict=False)
         else:
             text, parsed = _read(scenario)
             if store and scenario_id:

@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import sqlite3
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,10 +18,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import platformdirs
 
-from jaxrobust.core.documents import parse_yaml
 from jaxrobust.core.errors import InputError, unknown
 from jaxrobust.core.paths import expanded
+from jaxrobust.scenarios import liveness
 from jaxrobust.scenarios.language import parse_text
+from jaxrobust.scenarios.names import folded, same_name, split_id
+from jaxrobust.scenarios.stopping import uninterrupted
 
 FORMAT_VERSION = 1
 
@@ -34,7 +37,7 @@ _TABLES = (
     "episodes (run TEXT, number INTEGER, drawn TEXT, status TEXT, error TEXT, PRIMARY KEY (run, number))",
     "logs (run TEXT, episode INTEGER, key TEXT, value TEXT)",
 )
-_ID = re.compile(r"(?P<name>\w(?:[\w .+()-]{0,98}[\w+)])?)(?::(?P<version>[1-9][0-9]{0,8}))?")
+_COPY = re.compile("[0-9a-f]{32}")  # The name of a result's copy, in the folder `results`.
 
 
 class SavedScenario(NamedTuple):
@@ -59,7 +62,7 @@ class SavedRun(NamedTuple):
     yaml: str | None
     settings: dict[str, Any]
     folder: str | None  # Where an evaluation's result was saved.
-    status: str
+    status: str  # It is `interrupted` if the run's process has gone without ending it.
     error: str | None
     created: str
 
@@ -70,17 +73,6 @@ class SavedEpisode(NamedTuple):
     status: str
     error: str | None
     logs: dict[str, list[Any]]
-
-
-def split_id(scenario_id: str) -> tuple[str, int | None]:
-    """The name and the version, if any, in `name` or `name:version`."""
-    match = _ID.fullmatch(scenario_id) if isinstance(scenario_id, str) else None
-    if not match:
-        raise InputError(
-            f"{scenario_id!r} is not a scenario name. Use up to 100 letters, digits, spaces and _.+-(), "
-            "starting with a letter or digit, and optionally a version from 1, as in 'lab:2'."
-        )
-    return match["name"], int(match["version"]) if match["version"] else None
 
 
 def to_json(value: Any) -> str:
@@ -112,7 +104,10 @@ class Store:
         `new` refuses a name that is taken.
         """
         if split_id(name)[1]:
-            raise InputError(f"Give the name without a version, not {name!r}: each save makes the next one.")
+            raise InputError(
+                f"{name!r} ends in a colon and a number, which would be its version. "
+                "Give the name without a version: each save makes the next one."
+            )
         parse_text(yaml, name)
         with self._transaction(write=True) as db:
             if new and _find_scenario(db, name, None):
@@ -124,10 +119,10 @@ class Store:
     def ensure_scenario(self, scenario_id: str, yaml: str) -> SavedScenario:
         """The version that holds this content, saved now if need be. A version's content never changes."""
         name, version = split_id(scenario_id)
-        content = json.dumps(parse_text(yaml, name).template)
+        content = _content(yaml, name)
         with self._transaction(write=True) as db:
             saved = _find_scenario(db, name, version)
-            if saved and json.dumps(parse_yaml(saved.yaml) or {}) == content:
+            if saved and _content(saved.yaml, name) == content:
                 return saved
             if saved and version:
                 raise InputError(
@@ -146,15 +141,15 @@ class Store:
         return saved
 
     def scenarios(self) -> list[SavedScenario]:
-        """The newest version of each scenario, by name."""
+        """The newest version of each scenario, by name, without regard to case or accents."""
         query = (
             "SELECT name, MAX(version), description, yaml, created FROM scenarios GROUP BY name ORDER BY name"
         )
-        return [SavedScenario(*row) for row in self._rows(query)]
+        return sorted((SavedScenario(*row) for row in self._rows(query)), key=lambda s: folded(s.name))
 
     def versions(self, name: str) -> list[SavedScenario]:
         """Every version of a scenario, oldest first."""
-        rows = self._rows("SELECT * FROM scenarios WHERE name = ? ORDER BY version", name)
+        rows = self._rows("SELECT * FROM scenarios WHERE name = ? ORDER BY version", self._spelling(name))
         return [SavedScenario(*row) for row in rows]
 
     def record_run(
@@ -181,11 +176,33 @@ class Store:
             if db.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchone():
                 raise InputError(f"There is already a run {run_id!r}. Give another id, or none.")
             db.execute(f"INSERT INTO runs VALUES ({', '.join('?' * len(row))})", row)
+            if status == "running":
+                liveness.claim(self.folder, run_id)
         return run_id
 
     def finish_run(self, run_id: str, status: str = "finished", error: str | None = None) -> None:
         with self._transaction(write=True) as db:
             db.execute("UPDATE runs SET status = ?, error = ? WHERE id = ?", (status, error, run_id))
+        liveness.release(self.folder, run_id)
+
+    def delete_run(self, run_id: str) -> None:
+        """Deletes a run, its episodes and logs, and the store's copy of its result. Other folders stay."""
+        run = self.run(run_id)
+        if run.status == "running":
+            raise InputError(f"The run {run.name or run.id!r} is still running. Stop it first.")
+        with self._transaction(write=True) as db:
+            for table, column in ("runs", "id"), ("episodes", "run"), ("logs", "run"):
+                db.execute(f"DELETE FROM {table} WHERE {column} = ?", (run_id,))
+            if (copy := self.copy_of(run)) and copy.exists():
+                others = db.execute("SELECT 1 FROM runs WHERE folder = ?", (self._place(copy),))
+                if not others.fetchone():
+                    shutil.rmtree(copy)
+        liveness.release(self.folder, run_id)
+
+    def copy_of(self, run: SavedRun) -> Path | None:
+        """The run's folder, if that is a copy made for the store and not one that the user chose."""
+        folder = Path(run.folder or "")
+        return folder if folder.parent == self.folder / "results" and _COPY.fullmatch(folder.name) else None
 
     def record_episode(self, run_id: str, episode: SavedEpisode, replaced: Sequence[str] = ()) -> None:
         """Saves an episode's values and status, and adds its `logs` to those that are not `replaced`."""
@@ -203,7 +220,8 @@ class Store:
         """All runs, or those of one scenario or one version of it, newest first."""
         name, version = split_id(scenario_id) if scenario_id else (None, None)
         query = "SELECT * FROM runs WHERE (? OR scenario = ?) AND (? OR version = ?) ORDER BY rowid DESC"
-        return [self._run(row) for row in self._rows(query, name is None, name, version is None, version)]
+        rows = self._rows(query, name is None, name and self._spelling(name), version is None, version)
+        return [self._run(row) for row in rows]
 
     def run(self, run_id: str) -> SavedRun:
         rows = self._rows("SELECT * FROM runs WHERE id = ?", run_id)
@@ -216,10 +234,18 @@ class Store:
             "SELECT number, drawn, status, error FROM episodes WHERE run = ? ORDER BY 1", run_id
         )
         logs = self._logs(run_id)
+        unended = {} if liveness.is_alive(self.folder, run_id) else {"running": "interrupted"}
         return [
-            SavedEpisode(n, json.loads(drawn), status, error, logs.get(n, {}))
+            SavedEpisode(n, json.loads(drawn), unended.get(status, status), error, logs.get(n, {}))
             for n, drawn, status, error in rows
         ]
+
+    def outcomes(self) -> dict[str, dict[str, int]]:
+        """By run, how many of its episodes were recorded with each status."""
+        counts: dict[str, dict[str, int]] = {}
+        for run_id, status, count in self._rows("SELECT run, status, COUNT(*) FROM episodes GROUP BY 1, 2"):
+            counts.setdefault(run_id, {})[status] = count
+        return counts
 
     def logs(self, run_id: str) -> dict[str, list[Any]]:
         """What was logged on the run itself: for each key, its values in order."""
@@ -231,6 +257,11 @@ class Store:
 
     def _run(self, row: tuple[Any, ...]) -> SavedRun:
         run = SavedRun(*row)
+        if run.status == "running" and not liveness.is_alive(self.folder, run.id):
+            # It may have ended properly since its row was read.
+            ended = self._rows("SELECT status, error FROM runs WHERE id = ? AND status != 'running'", run.id)
+            status, error = ended[0] if ended else ("interrupted", None)
+            run = run._replace(status=status, error=error)
         folder = run.folder and str(self.folder / run.folder)
         return run._replace(settings=json.loads(str(run.settings)), folder=folder)
 
@@ -240,6 +271,10 @@ class Store:
         for episode, key, value in self._rows(query, run_id):
             logs.setdefault(episode, {}).setdefault(key, []).extend(json.loads(value))
         return logs
+
+    def _spelling(self, name: str) -> str:
+        with self._transaction() as db:
+            return _spelling(db, name)
 
     def _rows(self, query: str, *values: Any) -> list[Any]:
         with self._transaction() as db:
@@ -251,7 +286,10 @@ class Store:
         path = self.folder / "store.sqlite"
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with contextlib.closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as db:
+            with (
+                uninterrupted(),
+                contextlib.closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as db,
+            ):
                 _prepare(db, path)
                 db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield db
@@ -274,9 +312,21 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
         )
 
 
+def _content(yaml: str, name: str) -> str:
+    return json.dumps(parse_text(yaml, name, strict=False).template)
+
+
+def _spelling(db: sqlite3.Connection, name: str) -> str:
+    """`name` as the store has it, if it has."""
+    if db.execute("SELECT 1 FROM scenarios WHERE name = ?", (name,)).fetchone():
+        return name
+    stored = db.execute("SELECT DISTINCT name FROM scenarios").fetchall()
+    return next((other for (other,) in stored if same_name(other, name)), name)
+
+
 def _find_scenario(db: sqlite3.Connection, name: str, version: int | None) -> SavedScenario | None:
     query = "SELECT * FROM scenarios WHERE name = ? AND (? OR version = ?) ORDER BY version DESC"
-    row = db.execute(query, (name, version is None, version)).fetchone()
+    row = db.execute(query, (_spelling(db, name), version is None, version)).fetchone()
     return row and SavedScenario(*row)
 
 
@@ -285,7 +335,7 @@ def _add_scenario(
 ) -> SavedScenario:
     newest = _find_scenario(db, name, None) or SavedScenario(name, 0, "", "", "")
     description = newest.description if description is None else description
-    saved = SavedScenario(name, version or newest.version + 1, description, yaml, _now())
+    saved = SavedScenario(newest.name, version or newest.version + 1, description, yaml, _now())
     db.execute("INSERT INTO scenarios VALUES (?, ?, ?, ?, ?)", saved)
     return saved
 
