@@ -15,7 +15,7 @@ def split_id(scenario_id: str) -> tuple[str, int | None]:
         raise InputError(f"{scenario_id!r:.60} is not a scenario name. Give text, such as 'lab' or 'lab:2'.")
     name, digits, *_ = *_VERSION.split(scenario_id), ""
     if fault := _fault(name, digits):
-        raise InputError(f"{scenario_id!r:.120} is not a scenario name. {fault}")
+        raise InputError(f"{scenario_id!r:.120} is not a scenario name. {fault}", about="name")
     return name, int(digits) if digits else None
 
 

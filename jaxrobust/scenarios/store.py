@@ -106,13 +106,15 @@ class Store:
         if split_id(name)[1]:
             raise InputError(
                 f"{name!r} ends in a colon and a number, which would be its version. "
-                "Give the name without a version: each save makes the next one."
+                "Give the name without a version: each save makes the next one.",
+                about="name",
             )
         parse_text(yaml, name)
         with self._transaction(write=True) as db:
             if new and _find_scenario(db, name, None):
                 raise InputError(
-                    f"There is already a scenario called {name!r}. Edit it, or choose another name."
+                    f"There is already a scenario called {name!r}. Edit it, or choose another name.",
+                    about="name",
                 )
             return _add_scenario(db, name, None, yaml, description)
 
