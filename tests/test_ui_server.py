@@ -533,7 +533,7 @@ def test_runs_are_told_apart_sorted_by_their_numbers_and_deleted(server, visit, 
     summary, returns = page.get_by_role("table").first, result.brief()["return"]
     ordered = list(returns[result.summary["mean_return"].to_numpy().argsort()])
     assert ordered != sorted(ordered)
-    summary.get_by_text("return", exact=True).click()
+    summary.get_by_role("columnheader", name="return").click()
     expect(column(summary, 3)).to_have_text(ordered)
 
     page.goto("/runs?scenario=noisy")

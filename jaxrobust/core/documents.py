@@ -145,6 +145,15 @@ class _Composer(yaml.BaseLoader):
         self._in_word = False
         return token
 
+    def scan_flow_scalar(self, style: Any) -> Any:
+        try:
+            token = super().scan_flow_scalar(style)
+        except (ValueError, OverflowError):  # An escape beyond Unicode's last character.
+            raise refusal(self.get_mark(), yaml_faults.BAD_ESCAPE) from None
+        # JSON escapes an emoji as two halves, which PyYAML leaves apart.
+        token.value = token.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        return token
+
     def compose_node(self, parent: Any, index: Any) -> Any:
         self._depth += 1
         self._count += not (isinstance(parent, yaml.MappingNode) and index is None)  # Keys are not values.

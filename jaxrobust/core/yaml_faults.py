@@ -3,6 +3,8 @@
 PyYAML reports where it gave up, which is often a line later. Some mistakes it accepts as text.
 """
 
+import itertools
+import math
 import re
 from typing import Any
 
@@ -19,6 +21,7 @@ _NO_SPACE = re.compile(rf"{_KEY}(?!//)[^\s\\]")
 _SURELY_NO_SPACE = re.compile(rf"""{_KEY}(?:[-+.\d$\[{{"']|(?:true|false)\b)""")
 _BRACKET_IN_KEY = re.compile(rf"{_KEY}[$\[{{]")
 _HAS_KEY = re.compile(r":(\s|$)")
+BAD_ESCAPE = "In double quotes, a backslash starts an escape, and this one is not valid. Use single quotes."
 _QUOTE = "If it is text, put it in quotes."
 
 
@@ -34,12 +37,16 @@ def explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
         return mark.line + 1, error.note
     if text[mark.index : mark.index + 1] == "\t":
         return mark.line + 1, "This line is indented with a tab. Use spaces."
+    if text.startswith("```", mark.index):
+        return mark.line + 1, "This line is a Markdown fence, which is not part of the YAML. Delete it."
     opener = text[opened.index : opened.index + 1] if opened else ""
     if opener in ("[", "{") and " flow " in str(error.context):
         closer = "]" if opener == "[" else "}"
         return opened.line + 1, f"A '{opener}' is not closed by '{closer}', or a comma is missing inside it."
     if opener in ("'", '"') and "quoted scalar" in str(error.context) and "unexpected" in str(error.problem):
         return opened.line + 1, f"The quote {opener} is not closed."
+    if opener == '"' and "escape" in str(error.problem):
+        return mark.line + 1, BAD_ESCAPE
     if found := _Layout(text).fault(error):
         return found[0] + 1, found[1]
     if opened and isinstance(error, yaml.scanner.ScannerError):
@@ -138,6 +145,8 @@ class _Layout:
             first = line
         if first is not None:
             return self._no_key(first)
+        if self._indent(above[0]) % 2 and (found := self._stray_first(above, at)):
+            return found
         return at, (
             f"This line is indented further than line {above[0] + 1}, whose key already has a value. "
             f"Indent it by {_spaces(self._key_column(above[0]))} to line the two up."
@@ -147,29 +156,60 @@ class _Layout:
         indent, above = self._indent(at), self._above(at)
         if match := _NO_SPACE.match(self._content(at)):
             return at, _no_space(match)
-        if column != indent or not above:
+        if not above or column != indent:
             return None
-        if not _HAS_KEY.search(self._lines[above[0]]) and not self._is_item(above[0]):
-            return self._no_key(above[0])
-        levels: dict[int, int] = {}  # The indentations that are open here, each with its nearest line.
+        last = above[0]
+        has_key = _HAS_KEY.search(self._lines[last]) or self._is_item(last)
+        if _NO_SPACE.match(self._content(last)) or (not has_key and self._indent(last) <= indent):
+            return self._no_key(last)
+        # The columns at which a key or a dash may stand here, each with the nearest line that has one.
+        keys: dict[int, int] = {}
+        dashes: dict[int, int] = {}
+        limit = math.inf
         for line in above:
-            for level in (self._key_column(line), self._indent(line)):
-                if level < min(levels, default=level + 1):
-                    levels[level] = line
-        if indent in levels:
-            if self._is_item(at) == self._is_item(levels[indent]):
-                return None
+            if self._key_column(line) < limit and _HAS_KEY.search(self._lines[line]):
+                keys.setdefault(self._key_column(line), line)
+            if self._is_item(line) and self._indent(line) < limit:
+                dashes[self._indent(line)] = line
+            limit = min(limit, self._indent(line) + self._is_item(line))
+        alike, others = (dashes, keys) if self._is_item(at) else (keys, dashes)
+        if indent in alike:
+            return None
+        if found := self._stray_first(above, at):
+            return found
+        if not alike or (indent in others and self._indent(others[indent]) == indent):
             return at, (
-                f"This line and line {levels[indent] + 1} have the same indentation, but only one is an item "
-                "of a list. Indent the list under a key, and line up the keys of each item."
+                "Keys and the items of a list are mixed here. Indent a list under its key, "
+                "and line up the keys of each item after its dash."
             )
-        nearest = sorted(sorted(levels, key=lambda level: abs(level - indent))[:2])
-        choices = ", or ".join(f"{_spaces(level)} to match line {levels[level] + 1}" for level in nearest)
+        nearest = sorted(sorted(alike, key=lambda level: abs(level - indent))[:2])
+        choices = ", or ".join(f"{_spaces(level)} to match line {alike[level] + 1}" for level in nearest)
         return at, f"This line is indented by {_spaces(indent)}, and lines up with none above. Use {choices}."
+
+    def _stray_first(self, above: list[int], at: int) -> tuple[int, str] | None:
+        """YAML takes a block's indentation from its first line, and so blames the second if that is wrong."""
+        indent = self._indent(at)
+        block = list(itertools.takewhile(lambda line: self._indent(line) > indent, above)) or above[:1]
+        first, outside = block[-1], above[len(block) :]
+        own = self._indent(first)
+        if any(self._indent(line) <= own for line in block[:-1]) or self._is_item(first) != self._is_item(at):
+            return None
+        if outside:
+            below = (n for n in range(at + 1, len(self._lines)) if self._holds_something(n))
+            following = next((self._indent(n) for n in below if self._indent(n) <= indent), None)
+            is_odd = own % 2 > indent % 2 or (own > indent == following)
+            is_stray = is_odd and self._indent(outside[0]) < min(own, indent)
+        else:
+            is_stray = indent == 0
+        advice = f"but line {at + 1}, which belongs beside it, by {indent}. Line the two up."
+        return (first, f"This line is indented by {_spaces(own)}, {advice}") if is_stray else None
 
     def _above(self, at: int) -> list[int]:
         """The earlier lines that hold something, nearest first."""
-        return [n for n in reversed(range(at)) if not re.match(r"\s*(#|$)|---\s*$", self._lines[n])]
+        return list(filter(self._holds_something, reversed(range(at))))
+
+    def _holds_something(self, at: int) -> bool:
+        return not re.match(r"\s*(#|$)|---\s*$", self._lines[at])
 
     def _content(self, at: int) -> str:
         return self._lines[at][self._key_column(at) :].strip()
