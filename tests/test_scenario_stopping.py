@@ -5,6 +5,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -76,6 +77,24 @@ def test_a_signal_in_the_middle_of_a_write_waits_for_it(signals, monkeypatch):
         run.log({"a": 1})
         assert signals == [signal.SIGTERM]
     assert Store().logs(run.id) == {"a": [1]}
+
+
+def test_a_handler_that_is_set_during_the_run_loses_no_logs(signals):
+    with init() as run, run.create_episode() as episode:
+        signal.signal(signal.SIGTERM, lambda *_: signals.append(Store().episodes(run.id)[0].logs))
+        episode.log({"reward": 1})
+        signal.raise_signal(signal.SIGTERM)
+    assert signals == [{"reward": [1]}]
+
+
+def test_a_thread_that_cannot_catch_the_signal_saves_at_once(signals):
+    def work():
+        with Run() as run, run.create_episode() as episode:
+            episode.log({"reward": 1})
+            return Store().episodes(run.id)[0].logs
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(work).result() == {"reward": [1]}
 
 
 def test_a_long_episode_saves_as_it_goes(monkeypatch):

@@ -12,6 +12,7 @@ from jaxrobust.cli import main
 from jaxrobust.core.errors import InputError
 from jaxrobust.scenarios import Scenario, Store
 from jaxrobust.studies.machinery import history
+from jaxrobust.ui import content
 
 WORLD = "gravity: ${uniform: 8, 12}\nnotes:\n  surface: ${categorical: [wood, ice]}\n"
 
@@ -92,6 +93,21 @@ def test_the_command_line_records_a_run_but_not_a_check(lab, tmp_path, monkeypat
     assert main(["run", str(study), "scenario=lab:1", "--out", str(tmp_path / "out")]) == 0
     [run] = Store().runs("lab:1")
     assert Path(run.folder) == tmp_path / "out" and len(history.result_of(run).episodes) == 16
+
+
+def test_the_list_reads_a_result_once_and_notices_what_becomes_of_it(lab, tmp_path, monkeypatch):
+    def listed(seconds):
+        monkeypatch.setattr(content, "_READING_SECONDS", seconds)
+        return content.runs_table(Store(), Store().runs()).iloc[-1]
+
+    result = evaluate(lab, out=tmp_path / "out")
+    assert "not read yet" in listed(0)["result"].note
+    assert listed(60)["result"].text == listed(0)["result"].text == result.brief()["return"][0]
+    shutil.rmtree(tmp_path / "out")
+    evaluate(lab, out=tmp_path / "out", seed=1)
+    assert listed(60)["status"].warning == "Its folder holds another result"
+    (tmp_path / "out/result.json").write_text("{")
+    assert listed(60)["status"].warning == "Its result cannot be read"
 
 
 def test_adding_refuses_a_name_that_is_taken(lab):

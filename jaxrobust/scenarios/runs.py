@@ -186,7 +186,7 @@ class Episode(Logs):
 
     def _logged(self) -> None:
         # A block saves on leaving, which spares the disk a write per step.
-        if not self._in_block or time.monotonic() - self._saved_at > _SAVE_EVERY:
+        if not self._in_block or time.monotonic() - self._saved_at > _SAVE_EVERY or not stopping.guard():
             self._store(self._save)
 
     def _save(self, logs: dict[str, list[Any]], replaced: list[str]) -> None:

@@ -46,11 +46,17 @@ class _Handler:
 def watch(save: Callable[[], None]) -> None:
     """Has `save` called when the process stops, until `forget`."""
     _SAVES.append(save)
+    guard()
+
+
+def guard() -> bool:
+    """Puts our handler in front of SIGTERM's present one. False if the signal could still lose logs."""
     earlier = signal.getsignal(signal.SIGTERM)
-    # `jax.distributed` handles the signal outside Python, where it could not be passed on.
-    is_free = earlier == signal.SIG_DFL and not jax.distributed.is_initialized()
-    if (is_free or callable(earlier)) and not isinstance(earlier, _Handler):
-        _handle(_Handler(earlier))
+    if isinstance(earlier, _Handler) or earlier == signal.SIG_IGN:
+        return True
+    if not callable(earlier) and jax.distributed.is_initialized():
+        return True  # It takes the signal outside Python, and lets the process go on.
+    return earlier is not None and _handle(_Handler(earlier))
 
 
 def forget(save: Callable[[], None]) -> None:
@@ -90,9 +96,12 @@ def _save_all() -> None:
                 logging.getLogger(__name__).warning("A run's last logs were not saved. %s", error)
 
 
-def _handle(handler: Any) -> None:
-    with contextlib.suppress(ValueError):  # Only the main thread may.
+def _handle(handler: Any) -> bool:
+    try:
         signal.signal(signal.SIGTERM, handler)
+    except ValueError:  # Only the main thread may.
+        return False
+    return True
 
 
 def _stand_down() -> None:

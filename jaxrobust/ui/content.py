@@ -3,6 +3,7 @@
 import collections
 import tempfile
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -19,6 +20,7 @@ from jaxrobust.ui import addresses, outlines
 from jaxrobust.ui.cells import Cell, in_full, natural
 
 MOST_EPISODES = 5_000_000  # A run's table and its report are made in memory.
+_READING_SECONDS = 10.0  # For results that no list has opened yet. Thousands would take minutes.
 _PYPLOT = threading.Lock()  # It is not safe in two threads at once.
 
 
@@ -43,10 +45,10 @@ def scenarios_table(store: Store) -> pd.DataFrame:
 
 def runs_table(store: Store, runs: Sequence[SavedRun]) -> pd.DataFrame:
     """Its index holds the runs' ids."""
-    outcomes = store.outcomes()
+    outcomes, deadline = store.outcomes(), time.monotonic() + _READING_SECONDS
 
     def row(run: SavedRun) -> dict[str, Any]:
-        figure, loss = outlines.outcome(run, outcomes.get(run.id, {}))
+        figure, loss = outlines.outcome(run, outcomes.get(run.id, {}), time.monotonic() < deadline)
         return {
             "run": Cell(run_title(run), addresses.of_run(run.id), outlines.setup(run)),
             "scenario": scenario_link(run),

@@ -1,6 +1,5 @@
 """What tells one run from another in a list: how it was set up, what disturbed it, and how it did."""
 
-import functools
 import itertools
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +13,7 @@ from jaxrobust.scenarios.store import SavedRun
 from jaxrobust.ui.cells import MISSING, Cell
 
 _NAMED = 4  # Conditions or drawn values, of however many.
+_READ: dict[tuple[str, int], tuple[Cell | None, str | None]] = {}  # By folder, and when that last changed.
 
 
 def setup(run: SavedRun) -> str:
@@ -42,13 +42,17 @@ def disturbances(settings: Mapping[str, Any]) -> Cell:
     return Cell(_some(names, "\n") or MISSING, note=drawn and f"drawn: {drawn}")
 
 
-def outcome(run: SavedRun, statuses: Mapping[str, int]) -> tuple[Cell, str]:
+def outcome(run: SavedRun, statuses: Mapping[str, int], may_read: bool) -> tuple[Cell, str]:
     """The headline figure, and what has become of the result if it cannot be opened."""
     if run.folder is None:
         return _of_loop(statuses), "Only its settings were kept" if "conditions" in run.settings else ""
     try:
-        stamp = Path(run.folder, files.MANIFEST).stat().st_mtime_ns
-        figure, study = _of_evaluation(run.folder, stamp)
+        key = run.folder, Path(run.folder, files.MANIFEST).stat().st_mtime_ns
+        if key not in _READ:
+            if not may_read:
+                return Cell(MISSING, note="not read yet: reload the page"), ""
+            _READ[key] = _of_evaluation(run.folder)
+        figure, study = _READ[key]
     except (FileNotFoundError, NotADirectoryError):
         return Cell(MISSING), "Its result is gone" if Path(run.folder).is_dir() else "Its folder is gone"
     except (InputError, OSError):
@@ -58,9 +62,8 @@ def outcome(run: SavedRun, statuses: Mapping[str, int]) -> tuple[Cell, str]:
     return figure, ""
 
 
-@functools.lru_cache(maxsize=100_000)
-def _of_evaluation(folder: str, stamp: int) -> tuple[Cell | None, str | None]:
-    """The mean return where it is worst, and the study's digest. `stamp` changes with the folder."""
+def _of_evaluation(folder: str) -> tuple[Cell | None, str | None]:
+    """The mean return where it is worst, and the study's digest."""
     result = load(folder)
     if not isinstance(result, Result):
         return None, None

@@ -30,10 +30,14 @@ class Histogram(NamedTuple):
 
     def as_data(self) -> dict[str, Any]:
         """For the browser, with places along the axis as shares of its length."""
-        data = {"name": self.name, "shares": (self.counts / DRAWS).tolist(), "choices": self.choices}
+        data: dict[str, Any] = {
+            "name": self.name,
+            "shares": (self.counts / DRAWS).tolist(),
+            "choices": self.choices,
+        }
         if self.edges is None:
             return data
-        scale = np.log if self.is_log else np.asarray
+        scale: Any = np.log if self.is_log else np.asarray
         low, high = self.edges[[0, -1]]
         ticks = _ticks(low, high, self.is_log)
         places, edges = (np.interp(scale(x), scale([low, high]), [0, 1]) for x in (ticks, self.edges))
@@ -48,7 +52,7 @@ def histograms(yaml: str) -> list[Histogram]:
     for leaf in (leaf for leaf in leaves_of(parsed.tree) if leaf.random):
         values = functools.reduce(operator.getitem, leaf.keys, sample)
         for index in np.ndindex(values.shape[1:]):
-            node = functools.reduce(operator.getitem, (*leaf.keys, *index), parsed.tree)
+            node: Any = functools.reduce(operator.getitem, (*leaf.keys, *index), parsed.tree)
             if not isinstance(node, int | float):  # A list may hold constants.
                 name = leaf.path + "".join(f"[{position}]" for position in index)
                 found.append(_histogram(name, values[:, *index], node.family, leaf.labels))

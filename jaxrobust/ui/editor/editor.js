@@ -37,7 +37,7 @@ export default {
               </q-item>
             </q-list>
           </q-btn-dropdown>
-          <div class="text-gray-600">From {{ saved.time }}</div>
+          <div class="text-gray-600">Written {{ saved.time }}</div>
         </template>
       </div>
       <q-input v-if="!saved" v-model="form.name" label="Name" outlined dense autofocus hide-bottom-space
