@@ -94,6 +94,12 @@ def test_a_log_uniform_value_is_flat_on_its_log_axis():
     np.testing.assert_allclose(places, np.linspace(0, 1, 4), atol=0.005)
 
 
+@pytest.mark.parametrize("bounds", ["0.3, 9.5", "1, 1.00001", "1e-30, 1e30", "1.1, 4.9", "2, 450"])
+def test_a_log_axis_has_enough_ticks_to_be_read(bounds):
+    [found] = previews.histograms(f"mass: ${{log_uniform: {bounds}}}")
+    assert 2 <= len({label for _, label in found.as_data()["ticks"]}) <= 7
+
+
 def test_a_long_sweep_is_listed_by_its_ends_and_hides_no_other_kind():
     conditions = ["baseline", *(f"Noise(std={n})" for n in range(9)), "Delay(steps=1)"]
     cell = outlines.disturbances({"conditions": conditions, "drawn": ["gravity", "notes.floor"]})

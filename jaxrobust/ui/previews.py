@@ -80,7 +80,7 @@ def _ticks(low: float, high: float, is_log: bool) -> np.ndarray:
     if is_log and high > 4 * low:
         slack = (high / low) ** 0.005
         low, high = low / slack, high * slack
-        locator: ticker.Locator = ticker.LogLocator(subs=[1, 2, 5] if high < 30 * low else [1], numticks=99)
+        locator: ticker.Locator = ticker.LogLocator(subs=[1, 2, 5] if high < 200 * low else [1], numticks=99)
     else:
         low, high = low - 0.005 * (high - low), high + 0.005 * (high - low)
         locator = ticker.MaxNLocator(5, steps=[1, 2, 5, 10])

@@ -184,7 +184,7 @@ export default {
     save() {
       const form = { ...this.form };
       this.saves++;
-      this.queue = this.queue.then(() => this.send(form)).finally(() => this.saves--);
+      this.queue = this.queue.catch(console.error).then(() => this.send(form)).finally(() => this.saves--);
     },
 
     async send(form) {

@@ -143,7 +143,7 @@ def _read_config(file: Path) -> dict[str, Any]:
             config = yaml.load(file.read_bytes(), yaml.BaseLoader) or {}
         except yaml.MarkedYAMLError as error:
             line, cause = explain(error, file.read_bytes().decode(errors="replace"))
-            raise InputError(f"It is not valid YAML at line {line}. {cause}") from None
+            raise ValueError(f"line {line}: {cause.removesuffix('.')}") from None
         except yaml.YAMLError:
             raise ValueError("it is not valid YAML") from None
         pairs = config.items() if isinstance(config, dict) else config[0]
