@@ -87,11 +87,12 @@ def test_a_store_that_cannot_be_written_loses_no_result(lab, caplog, spoiled):
 def test_the_command_line_records_a_run_but_not_a_check(lab, tmp_path, monkeypatch):
     monkeypatch.setattr("jaxrobust.cli.run.start_jax", lambda: None)  # It changes JAX's global settings.
     study = tmp_path / "study.yaml"
-    study.write_text(f"env: CartPole-v1\npolicy: {__file__}:lean\nepisodes: 16\n")
+    study.write_text(f"title: Leaning\nenv: CartPole-v1\npolicy: {__file__}:lean\nepisodes: 16\n")
     assert main(["run", str(study), "scenario=lab:1", "--check"]) == 0
     assert Store().runs() == []
     assert main(["run", str(study), "scenario=lab:1", "--out", str(tmp_path / "out")]) == 0
     [run] = Store().runs("lab:1")
+    assert run.name == "Leaning"
     assert Path(run.folder) == tmp_path / "out" and len(history.result_of(run).episodes) == 16
 
 

@@ -20,6 +20,7 @@ from jaxrobust.engine import cluster
 from jaxrobust.results.report import Verdict, write_report
 from jaxrobust.results.result import BaseResult
 from jaxrobust.studies.machinery.contract import Study
+from jaxrobust.studies.machinery.history import titled
 
 
 def execute(root: Entry, name: str, options: argparse.Namespace) -> int:
@@ -86,7 +87,7 @@ class Execution:
         if cluster.leads():
             say(f"Running {study.name or self._file.title}")
         if not study.sources:
-            with study.blamed():
+            with study.blamed(), titled(": ".join(filter(None, (self._file.title, study.name)))):
                 result = self._prepared[study.name].run(folder)
         with cluster.together():
             if not cluster.leads():

@@ -175,7 +175,8 @@ def scenario(entry: Entry) -> jxr.Scenario:
             return jxr.Scenario(entry.data)
         if entry.text("scenario").lower().endswith((".yaml", ".yml", ".json")):
             return jxr.Scenario(entry.path("scenario"))
-        return jxr.Scenario(entry.value) if "${" in entry.value else jxr.Scenario(scenario_id=entry.value)
+        is_yaml = "${" in entry.value and not entry.value.rpartition(":")[2].isdecimal()
+        return jxr.Scenario(entry.value) if is_yaml else jxr.Scenario(scenario_id=entry.value)
 
 
 def _measure(entry: Entry) -> jxr.Measure:

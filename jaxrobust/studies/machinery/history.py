@@ -1,7 +1,10 @@
 """Evaluations under a stored scenario, as runs in that scenario's store."""
 
+import contextlib
+import contextvars
 import logging
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 from jaxrobust.core.errors import InputError
@@ -12,6 +15,17 @@ from jaxrobust.scenarios import Scenario, Store
 from jaxrobust.scenarios.store import SavedRun
 
 MOST_COPIED_BYTES = 50_000_000  # Of a result's tables, as they are in memory.
+_TITLE = contextvars.ContextVar("title", default="")
+
+
+@contextlib.contextmanager
+def titled(title: str) -> Iterator[None]:
+    """Runs that are recorded inside are listed under `title`."""
+    earlier = _TITLE.set(title)
+    try:
+        yield
+    finally:
+        _TITLE.reset(earlier)
 
 
 def recorded(result: Result, scenario: Scenario | None, out: Path | None) -> Result:
@@ -53,4 +67,4 @@ def _record(result: Result, store: Store, scenario_id: str, out: Path | None) ->
             "Give evaluate a folder as out= to see the episodes and the report here."
         )
     name = ", ".join(part for part in (settings["env"], settings["policy"]) if part not in (None, "<lambda>"))
-    store.record_run(scenario_id, settings, folder, name=name, description=note)
+    store.record_run(scenario_id, settings, folder, name=_TITLE.get() or name, description=note)
