@@ -73,7 +73,6 @@ from .policies.predict import from_predict as from_predict
 from .policies.saving import save_policy as save_policy
 from .results import Result as Result
 from .results import load as load
-from .results.report import write_report as write_report
 from .scenarios import Run as Run
 from .scenarios import Scenario as Scenario
 from .scenarios import finish as finish
@@ -94,6 +93,7 @@ from .studies.plume import shape_robustness as shape_robustness
 from .studies.probe import probe as probe
 from .studies.probe import probe_scores as probe_scores
 from .studies.replay import replay as replay
+from .studies.report import write_report as write_report
 from .studies.sensitivity import sensitivity as sensitivity
 from .studies.starts import all_starts as all_starts
 from .studies.starts import n_by_cell as n_by_cell

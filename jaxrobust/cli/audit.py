@@ -1,5 +1,6 @@
 """`jaxrobust audit`: a study file that nobody has to write."""
 
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -32,11 +33,9 @@ def main(argv: list[str]) -> int:
     from jaxrobust.cli import loading
     from jaxrobust.cli.execution import execute
 
-    study: dict[str, Any] = {
-        "title": f"Audit of {options.policy}",
-        "study": "audit",
-        "policy": options.policy,
-    }
+    # A report is sent to others, so its title names no folder.
+    title = f"Audit of {Path(os.path.normpath(expanded(options.policy).absolute())).name}"
+    study: dict[str, Any] = {"title": title, "study": "audit", "policy": options.policy}
     if options.env:
         study["env"] = parse_yaml(options.env, "--env")
     elif is_reference(options.policy) or options.policy in loading.reference_agents():

@@ -18,9 +18,10 @@ from jaxrobust.cli.study_file import StudyEntry, StudyFile
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.folders import FolderTakenError
 from jaxrobust.engine import cluster
-from jaxrobust.results.report import Verdict, write_report
+from jaxrobust.results.report import Picture, Verdict
 from jaxrobust.results.result import BaseResult
 from jaxrobust.studies.machinery.contract import Study
+from jaxrobust.studies.report import write_report
 
 
 def execute(root: Entry, name: str, options: argparse.Namespace) -> int:
@@ -70,7 +71,7 @@ class Execution:
                 requirement.check(blanks[study.name])
         self._results: dict[str, BaseResult] = {}
         self._verdicts: dict[str, list[Verdict]] = {}
-        self._pictures: dict[str, dict[str, bytes]] = {}
+        self._pictures: dict[str, dict[str, Picture]] = {}
 
     def run(self, out: Any, name: str, resume: bool) -> dict[str, Any]:
         """All processes run the studies. The first does everything else."""

@@ -11,7 +11,7 @@ from typing import Any
 from jaxrobust.cli.console import say
 from jaxrobust.core.folders import FolderTakenError, OutputFolder, numbered, replacing, reporting
 from jaxrobust.results import files
-from jaxrobust.results.report import Verdict, pictures_of, tables_of
+from jaxrobust.results.report import Picture, Verdict, pictures_of, tables_of
 from jaxrobust.results.result import BaseResult
 
 RUNS = Path("runs")
@@ -48,8 +48,8 @@ def slug(name: str) -> str:
     return re.sub(r"[^\w-]+", "-", name).strip("-")[:60]
 
 
-def export(result: BaseResult, folder: Path) -> dict[str, bytes]:
-    """Write the CSV tables and the figures beside a saved result. Returns the figures as PNG."""
+def export(result: BaseResult, folder: Path) -> dict[str, Picture]:
+    """Write the CSV tables and the figures beside a saved result. Returns the figures."""
     pictures, tables = pictures_of(result), tables_of(result)
     with OutputFolder(folder).publishing() as new:
         for name, table in tables.data.items():
@@ -59,7 +59,7 @@ def export(result: BaseResult, folder: Path) -> dict[str, bytes]:
                 files.write_csv(tables[name], new / f"{name}.csv")
         (new / "figures").mkdir()
         for name, picture in pictures.items():
-            (new / "figures" / f"{slug(name)}.png").write_bytes(picture)
+            (new / "figures" / f"{slug(name)}.png").write_bytes(picture.png)
     return pictures
 
 

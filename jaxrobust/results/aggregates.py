@@ -77,31 +77,26 @@ class Aggregate(BaseResult, kind="aggregate"):
         from jaxrobust.results import plots
 
         y = plots.column(self.summary, y)
-        return self._ranges(
-            ax, self.summary, self.summary["policy"], y, f"{_TITLES.get(y, y)} of normalised scores"
-        )
+        title = f"{_TITLES.get(y, y)} of normalised scores"
+        return self._ranges(ax, self.summary, self.summary["policy"], y, title)
 
     def plot_improvements(self, ax: Any = None) -> Any:
         rows = self.improvements
         labels = rows["policy"] + " over " + rows["reference"]
-        axes = self._ranges(ax, rows, labels, "probability", "probability of improvement")
-        for each in axes:
-            each.axvline(0.5, color="0.4", linestyle="--", linewidth=1)
-        return axes
+        return self._ranges(ax, rows, labels, "probability", "probability of improvement", even=0.5)
 
     def plot_profiles(self, ax: Any = None) -> Any:
-        from jaxrobust.results import plots
+        from jaxrobust.results import layout, marks
 
         views = self.profiles.groupby("condition", sort=False)
-        axes = plots.panels(ax, len(views), size=(3.8, 3.2), sharex=True, sharey=True)
+        axes = layout.panels(ax, len(views), size=(3.8, 3.2), sharex=True, sharey=True)
         for each, (view, table) in zip(axes, views, strict=True):
-            for name, rows in table.groupby("policy", sort=False):
-                (line,) = each.step(rows["threshold"], rows["share"], where="post", label=plots.text(name))
-                edges = rows["threshold"], rows["share_low"], rows["share_high"]
-                each.fill_between(*edges, step="post", color=line.get_color(), alpha=0.15, linewidth=0)
+            for number, (name, rows) in enumerate(table.groupby("policy", sort=False)):
+                marks.steps(each, rows, layout.text(name), number)
             each.set(title=f"{view} condition", xlabel="normalised score")
-        axes[0].set_ylabel("share of runs above it, with 95% band")
-        plots.legend(axes[0])
+        for each in layout.first_column(axes):
+            each.set_ylabel("share of runs above it")
+        layout.legend(axes)
         return axes
 
     def figures(self) -> dict[str, Any]:
@@ -109,17 +104,20 @@ class Aggregate(BaseResult, kind="aggregate"):
         axes |= {"improvements": self.plot_improvements()} if len(self.improvements) else {}
         return {name: each[0].figure for name, each in (axes | {"profiles": self.plot_profiles()}).items()}
 
-    def _ranges(self, ax: Any, table: pd.DataFrame, labels: pd.Series, y: str, title: str) -> Any:
-        from jaxrobust.results import plots
+    def _ranges(
+        self, ax: Any, table: pd.DataFrame, labels: pd.Series, y: str, title: str, even: float | None = None
+    ) -> Any:
+        from jaxrobust.results import layout, marks
 
-        views, names = table.groupby("condition", sort=False), list(labels.unique())
-        axes = plots.panels(ax, len(views), size=(3.8, 1.4 + 0.35 * len(names)), sharex=True, sharey=True)
+        views = table.groupby("condition", sort=False)
+        axes = layout.panels(ax, len(views), size=(3.8, 3), sharex=True, sharey=True)
         for each, (view, rows) in zip(axes, views, strict=True):
-            each.hlines(range(len(rows)), rows[f"{y}_low"], rows[f"{y}_high"])
-            each.plot(rows[y], range(len(rows)), "o")
-            each.set_yticks(range(len(names)), map(plots.text, names))
-            each.set(title=f"{view} condition", ylim=(len(names) - 0.5, -0.5))
-        axes[len(axes) // 2].set_xlabel(f"{title}, with 95% interval")
+            marks.dots(each, range(len(rows)), rows, y, None)
+            each.set(title=f"{view} condition", xlabel=title)
+            if even is not None:
+                each.axvline(even, label="no difference", **marks.GUIDE)
+        layout.name_rows(axes, labels.unique())
+        layout.legend(axes)
         return axes
 
 

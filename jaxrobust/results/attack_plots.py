@@ -5,18 +5,21 @@ from typing import Any
 import numpy as np
 from matplotlib import ticker
 
+from jaxrobust.results import marks
 from jaxrobust.results.display import worded
-from jaxrobust.results.plots import panels, suptitle, text, title
+from jaxrobust.results.layout import legend, name_rows, panels, suptitle, text
+from jaxrobust.results.plots import title
 
 
 def overview(result: Any, ax: Any) -> np.ndarray:
     count = len(result.channels)
-    axes = panels(ax, 1 + (count > 1), size=(6, max(4.2, 1.6 + 0.19 * count)), across=2)
+    axes = panels(ax, 1 + (count > 1), size=(6, 4.2), across=2)
     measure = text(worded(result.settings["measure"], result.settings))
     _curve(axes[0], result, measure)
     if count > 1:
         _channels(axes[1], result.channels, measure)
     suptitle(axes, title(result, "learned attack"))
+    legend(axes)
     return axes
 
 
@@ -35,16 +38,14 @@ def _curve(ax: Any, result: Any, measure: str) -> None:
     ax.axhline(means.iloc[0], color="0.4", linestyle=":", label=means.index[0])
     ax.axhline(means[worst], color="0.4", linestyle="--", label=f"best cheap attack ({worst})")
     ax.axhline(result.settings["attacked"], color="k", label="final attack, fresh episodes")
-    ax.set(xlabel="steps", ylabel=f"mean {measure} of a round's candidates")
+    ax.set(xlabel="steps", ylabel=f"mean {measure}\nof a round's candidates")
     ax.xaxis.set_major_formatter(ticker.EngFormatter())
-    ax.legend(fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
 
 
 def _channels(ax: Any, rows: Any, measure: str) -> None:
     places = np.arange(len(rows))
     ax.barh(places, rows["lost"])
-    ax.hlines(places, rows["lost_low"], rows["lost_high"], color="k", linewidth=1)
+    marks.whiskers(ax, places, rows, "lost", color="k", linewidth=1)
     ax.axvline(0, color="k", linewidth=0.6)
-    ax.set_yticks(places, map(text, rows["name"]), fontsize="small")
-    ax.invert_yaxis()
-    ax.set_xlabel(f"harm to the {measure} that is lost without the channel,\nwith 95% interval")
+    name_rows(ax, rows["name"], max(2.6 / len(rows), 0.2))  # No lower than the curve beside it needs.
+    ax.set_xlabel(f"harm to the {measure} that is lost\nwithout the channel")

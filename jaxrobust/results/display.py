@@ -56,6 +56,18 @@ def percentage(share: float) -> str:
     return "<0.1%" if 0 < share < 0.0005 else ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
 
 
+def whole_percentage(share: float) -> str:
+    """With a decimal only where it would otherwise read as none or all."""
+    return percentage(share) if 0 < share <= 0.005 or 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def rounded(value: float, unlike: float, digits: int = 3) -> str:
+    """With more `digits` where fewer would hide how it differs from `unlike`, such as a nominal value."""
+    if 0 < (gap := abs(value - unlike)) < abs(value):
+        digits = min(max(digits, math.floor(math.log10(abs(value))) - math.floor(math.log10(gap)) + 2), 7)
+    return f"{float(f'{value:.{digits}g}'):z,.7g}"
+
+
 def compact(summary: pd.DataFrame, settings: Mapping[str, Any]) -> pd.DataFrame:
     summary = summary.reset_index(drop=summary.index.names == [None])
     headings = {name: worded(heading, settings) for name, heading in _HEADINGS.items()} | {
@@ -112,7 +124,10 @@ def _column(summary: pd.DataFrame, name: str) -> list[str]:
     cells = ["–" if math.isnan(value) else write(value) for value in values]
     if share is None:
         return cells
-    return [cell + f" (in {part:.0%})" * (0 < part < 1) for cell, part in zip(cells, share, strict=True)]
+    return [
+        cell + f" (in {whole_percentage(part)})" * (0 < part < 1)
+        for cell, part in zip(cells, share, strict=True)
+    ]
 
 
 def _rate(share: float, low: float, high: float) -> str:
@@ -124,4 +139,4 @@ def _rate(share: float, low: float, high: float) -> str:
 
 def amount(value: float, whole: bool) -> str:
     """A strength of an audit."""
-    return f"{value:.0f}" if whole else f"{float(f'{100 * value:.3g}'):,g}%"
+    return f"{value:.0f}" if whole else f"{rounded(100 * value, 100 * (0.999 < value < 1))}%"

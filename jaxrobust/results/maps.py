@@ -7,8 +7,10 @@ import pandas as pd
 from matplotlib import colormaps, colors, patches
 
 from jaxrobust.core.errors import InputError
-from jaxrobust.results import plots
-from jaxrobust.results.plots import column, label_axis, panels, series, suptitle, title
+from jaxrobust.results import marks, plots
+from jaxrobust.results.layout import figure_of, is_narrow, legend, panels, suptitle, text
+from jaxrobust.results.marks import label_axis
+from jaxrobust.results.plots import column, series, title
 
 _PANEL_KEYS = ["policy", "condition"]
 _MOST_PANELS = 12
@@ -27,7 +29,7 @@ class _Axis(NamedTuple):
 
 def start_figures(result: Any) -> dict[str, Any]:
     names = {"success": "success", "steps": "length"} if "success" in result.episodes else {"starts": None}
-    figures = {name: plots.figure_of(starts(result, None, y, {})) for name, y in names.items()}
+    figures = {name: figure_of(starts(result, None, y, {})) for name, y in names.items()}
     if "odor_share" in result.arrays and "trajectories" in result.tables:
         figures["trajectory"] = trajectory(result, None, 0, {}).figure
     if len(result.summary) > 1:
@@ -51,13 +53,22 @@ def starts(result: Any, ax: Any, y: str | None, which: dict[str, Any]) -> Any:
 
 def _curves(result: Any, ax: Any, episodes: pd.DataFrame, y: str, across: _Axis) -> Any:
     [ax] = panels(ax, 1)
-    for label, rows in series(episodes, _PANEL_KEYS):
-        means = rows.groupby(across.column)[y].mean()
-        ax.plot(means.index + across.width / 2, means, ".-", markersize=3, label=label)
-    ax.set(xlabel=plots.text(f"starting {across.name}"), title=title(result))
+    for number, (label, rows) in enumerate(series(episodes, _PANEL_KEYS)):
+        means = rows.groupby(across.column)[[y]].mean()
+        marks.band(ax, means.index + across.width / 2, means, y, label, number)
+    [invalid] = _invalid_places(episodes, across)
+    marks.invalid_at(ax, invalid, plots.is_high_worse(result, y))
+    ax.set(xlabel=text(f"starting {across.name}"), title=title(result))
     label_axis(ax.yaxis, y)
-    plots.legend(ax)
+    plots.say_cost(ax, result)
+    legend(ax)
     return ax
+
+
+def _invalid_places(episodes: pd.DataFrame, *axes: _Axis) -> list[pd.Series]:
+    """A mean leaves invalid episodes out, so their starts are marked."""
+    rows = episodes[episodes["episode_return"].isna()].drop_duplicates([axis.column for axis in axes])
+    return [rows[axis.column] + axis.width / 2 for axis in axes]
 
 
 def _maps(result: Any, ax: Any, episodes: pd.DataFrame, y: str, down: _Axis, across: _Axis) -> Any:
@@ -77,14 +88,25 @@ def _maps(result: Any, ax: Any, episodes: pd.DataFrame, y: str, down: _Axis, acr
         style = {"norm": colors.Normalize(0, longest), "cmap": _STEPS_COLORS}
         means = [values.fillna(2 * longest) for values in means]
     axes = panels(ax, len(groups), **_panel_layout(result))
-    for ax, (label, _), values in zip(axes, groups, means, strict=True):
+    for ax, (label, rows), values in zip(axes, groups, means, strict=True):
         _plume(ax, result, shade=False)
         image = _map(ax, values, [down.width, across.width], style)
-        ax.set(xlabel=plots.text(across.name), ylabel=plots.text(down.name))
+        marks.crosses(ax, *_invalid_places(rows, across, down))
+        ax.set(xlabel=text(across.name), ylabel=text(down.name))
         ax.set_title(label or heading, fontsize="medium")
-    bar = ax.figure.colorbar(image, ax=axes, shrink=0.9, extend="max" if failures else "neither")
-    label_axis(bar.ax.yaxis, "steps if found" + "\n(orange: never)" * bool(failures) if searches else y)
+    axis = _colour_bar(image, axes, extend="max" if failures else "neither")
+    label_axis(axis, "steps if found" + "\n(orange: never)" * bool(failures) if searches else y)
+    plots.say_cost(axis.axes, result)
     return _headed(axes, heading)
+
+
+def _colour_bar(image: Any, axes: Any, **style: Any) -> Any:
+    """On a phone it goes below, to leave the maps their width. Returns the axis for its label."""
+    figure = figure_of(axes)
+    if not is_narrow():
+        return figure.colorbar(image, ax=axes, shrink=0.9, **style).ax.yaxis
+    figure.set_figheight(figure.get_figheight() + 0.7)
+    return figure.colorbar(image, ax=axes, location="bottom", pad=0.02, **style).ax.xaxis
 
 
 def _panel_groups(result: Any, table: pd.DataFrame) -> tuple[list[tuple[str | None, pd.DataFrame]], str]:
@@ -95,6 +117,7 @@ def _panel_groups(result: Any, table: pd.DataFrame) -> tuple[list[tuple[str | No
 
 
 def _headed(axes: np.ndarray, heading: str) -> Any:
+    legend(axes)
     if len(axes) == 1:
         return axes[0]
     suptitle(axes, heading)
@@ -138,8 +161,8 @@ def trajectory(result: Any, ax: Any, episode: int, which: dict[str, Any]) -> Any
     ax.plot(x[0], y[0], "s", color="C2", markersize=5, label="start")
     ax.set(xlabel="x", ylabel="y")
     ax.set_title(title(result, f"{_named(steps)}episode {episode}, {len(steps)} steps"), fontsize="medium")
-    ax.figure.colorbar(shade, ax=ax, shrink=0.9, label="share of frames with odour")
-    plots.legend(ax)
+    _colour_bar(shade, ax).set_label_text("share of frames with odour")
+    legend(ax)
     return ax
 
 
@@ -155,6 +178,7 @@ def _plume(ax: Any, result: Any, shade: bool) -> Any:
     share, (*_, y, x, radius) = result.arrays["odor_share"], result.arrays["source"]
     share = share.reshape(-1, *share.shape[-2:]).max(0)
     ax.add_patch(patches.Circle((x, y), max(radius, 1), color="crimson", zorder=3))
+    ax.plot([], [], "o", color="crimson", label="source")  # A legend would show the circle as a box.
     ax.set(xlim=(-0.5, share.shape[1] - 0.5), ylim=(share.shape[0] - 0.5, -0.5), aspect="equal")
     return ax.imshow(share, cmap="Greys", vmin=0, vmax=1) if shade else None
 
@@ -163,7 +187,8 @@ def _panel_layout(result: Any) -> dict[str, Any]:
     if "odor_share" not in result.arrays:
         return {"size": (5, 4)}
     height, width = result.arrays["odor_share"].shape[-2:]
-    return {"size": (9, 0.9 + min(7.5 * height / width, 6)), "across": 1 if width > 2 * height else 2}
+    inches = 3.3 if is_narrow() else 7.5  # Of the map itself.
+    return {"size": (9, 0.9 + min(inches * height / width, 6)), "across": 1 if width > 2 * height else 2}
 
 
 def variants(result: Any, ax: Any, y: str, which: dict[str, Any]) -> Any:
@@ -173,15 +198,16 @@ def variants(result: Any, ax: Any, y: str, which: dict[str, Any]) -> Any:
 
 def _scales(result: Any, ax: Any, summary: pd.DataFrame, y: str) -> Any:
     [ax] = panels(ax, 1)
-    for label, rows in series(summary, _PANEL_KEYS):
+    for number, (label, rows) in enumerate(series(summary, _PANEL_KEYS)):
         rows = rows.sort_values("scale")
-        plots.band(ax, rows["scale"], rows, y, label=label)
-    ax.axvline(1, color="0.4", linestyle="--", linewidth=1)
+        marks.band(ax, rows["scale"], rows, y, label, number)
+        marks.invalid_rows(ax, rows["scale"], rows, plots.is_high_worse(result, y))
+    ax.axvline(1, label="as modelled", **marks.GUIDE)
     wide = summary["scale"].max() > 20 * summary["scale"].min()
     ax.set_xscale("log" if wide else "linear")
-    ax.set(xlabel="scale of the world (1: as modelled)", title=title(result))
+    ax.set(xlabel="scale of the world", title=title(result))
     label_axis(ax.yaxis, y)
-    plots.legend(ax)
+    legend(ax)
     return ax
 
 
@@ -190,9 +216,11 @@ def _shapes(result: Any, ax: Any, summary: pd.DataFrame, y: str) -> Any:
     axes, keys = panels(ax, len(groups), size=(6, 4.6), across=2), ["y_multiplier", "x_multiplier"]
     misfits = pd.DataFrame(result.settings["misfits"], columns=keys, dtype=float)
     for ax, (label, rows) in zip(axes, groups, strict=True):
-        values = pd.concat([rows, misfits]).pivot(index=keys[0], columns=keys[1], values=y)
-        plots.heat_map(ax, values, y, (summary[y].min(), summary[y].max()))
-        marks = values.columns.get_indexer(misfits[keys[1]]), values.index.get_indexer(misfits[keys[0]])
-        ax.plot(*marks, "x", color="0.6")
-        ax.set_title((label or heading) + " (×: does not fit)" * bool(len(misfits)), fontsize="medium")
+        cells = pd.concat([rows, misfits]).pivot(index=keys[0], columns=keys[1])
+        values = cells[y]
+        marks.heat_map(ax, values, cells["invalid"], y, (summary[y].min(), summary[y].max()))
+        if len(misfits):
+            places = values.columns.get_indexer(misfits[keys[1]]), values.index.get_indexer(misfits[keys[0]])
+            ax.plot(*places, "x", color="0.6", label="does not fit")
+        ax.set_title(label or heading, fontsize="medium")
     return _headed(axes, heading)

@@ -80,22 +80,22 @@ class Replay(BaseResult, kind="replay"):
 
     def plot(self, ax: Any = None) -> Any:
         """Observations, actions and rewards over time. `ax` and the result are arrays of three axes."""
-        from jaxrobust.results import plots
+        from jaxrobust.results import layout, plots
 
         steps, row = self.trajectory, self.summary.iloc[0]
-        axes = plots.panels(ax, len(_PANELS), size=(8, 2.2), across=1, sharex=True)
+        axes = layout.panels(ax, len(_PANELS), size=(8, 2.2), across=1, sharex=True)
         for ax, (signal, disturbed) in zip(axes, _PANELS.items(), strict=True):
             names = plots.channels(steps, signal)[:_MOST_CHANNELS]
             for name in names:
-                (line,) = ax.plot(steps["step"], steps[name], drawstyle="steps-mid", label=plots.text(name))
+                (line,) = ax.plot(steps["step"], steps[name], drawstyle="steps-mid", label=layout.text(name))
                 other = name.replace(signal, disturbed or signal, 1)
                 if other in steps and not steps[other].equals(steps[name]):
                     style = {"color": line.get_color(), "alpha": 0.5, "markersize": 4}
-                    ax.plot(steps["step"], steps[other], ".", label=plots.text(other), **style)
+                    ax.plot(steps["step"], steps[other], ".", label=layout.text(other), **style)
             ax.set_ylabel(signal)
             if len(ax.lines) > 1:
                 ax.legend(fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1))
         axes[-1].set_xlabel("step")
         detail = f"{row['condition']}, episode {row['episode']}: return {self.episode_return:.4g}"
-        plots.suptitle(axes, plots.title(self, detail))
+        layout.suptitle(axes, plots.title(self, detail))
         return axes

@@ -4,7 +4,7 @@ import base64
 import io
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,12 +16,15 @@ from jaxrobust.core.errors import InputError
 from jaxrobust.core.folders import replacing
 from jaxrobust.core.paths import as_path
 from jaxrobust.core.version import __version__
-from jaxrobust.results.display import is_cost
+from jaxrobust.results import breaking_plots, findings, layout
+from jaxrobust.results.breaking import Audit
+from jaxrobust.results.report_tables import as_text, cell, shortened
 from jaxrobust.results.result import BaseResult
+from jaxrobust.results.several import Several
 from jaxrobust.results.stored import Tables
+from jaxrobust.results.worst import worst_of
 
-MOST_ROWS = 500  # Of a table. The saved result has them all.
-WORST = 10
+TITLE = "Robustness report"
 _DPI = 144
 _LONG_TABLES = ("episodes", "trajectories")
 _ENCODED_TABLES = ("attack", "faults")  # Only the result itself reads them.
@@ -34,26 +37,38 @@ class Verdict(NamedTuple):
     detail: str
 
 
-class _Table(NamedTuple):
-    headings: list[str]
-    numeric: list[bool]
-    rows: list[tuple[str, ...]]
-    total: int
+class Picture(NamedTuple):
+    """A figure as a PNG file, and the same laid out for a phone."""
+
+    png: bytes
+    inches: float
+    narrow: bytes
+
+
+class Failure(NamedTuple):
+    """A failing episode of an audit."""
+
+    caption: str
+    code: str = ""  # One line that runs it again.
+    usage: str = ""  # What that line needs.
+    video: bytes = b""
+    media_type: str = ""
+
+
+Failures = Callable[[Audit, str], Failure]  # From an audit and the name of a fault.
 
 
 def write_report(
     results: BaseResult | Mapping[str, BaseResult],
     path: str | os.PathLike[str],
     *,
-    title: str = "Robustness report",
+    title: str = TITLE,
     description: str = "",
     verdicts: Mapping[str, Sequence[Verdict]] | None = None,
-    pictures: Mapping[str, Mapping[str, bytes]] | None = None,
+    pictures: Mapping[str, Mapping[str, Picture]] | None = None,
+    failures: Failures | None = None,
 ) -> Path:
-    """Write one result, or several by name, with their tables, figures, worst episodes and settings.
-
-    `verdicts` are each result's requirements, and `pictures` its `pictures_of`, where those are at hand.
-    """
+    """The page of `jaxrobust.write_report`. Nothing here simulates, so that one supplies `failures`."""
     path = as_path("path", path)
     results = {"": results} if isinstance(results, BaseResult) else results
     if not (
@@ -62,24 +77,28 @@ def write_report(
         raise InputError("A report is made from a study's result, or from a dict of results by name.")
     sections = [
         _section(name, result, (verdicts or {}).get(name, []), (pictures or {}).get(name))
+        | {"answers": [_answer(audit, failures) for audit in _audits(result)]}
         for name, result in results.items()
     ]
-    source = Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
-    template = jinja2.Template(source, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    page = template.render(title=title, description=description, sections=sections, version=__version__)
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        trim_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    page = templates.get_template("report.html.jinja").render(
+        title=title, description=description, sections=sections, version=__version__
+    )
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")
     return path
 
 
-def pictures_of(result: BaseResult) -> dict[str, bytes]:
-    """Its figures as PNG files."""
-    pictures = {}
-    for name, figure in result.figures().items():
-        figure.savefig(file := io.BytesIO(), format="png", dpi=_DPI)
-        plt.close(figure)
-        pictures[name] = file.getvalue()
-    return pictures
+def pictures_of(result: BaseResult) -> dict[str, Picture]:
+    wide = {name: (_png(figure), figure.get_figwidth()) for name, figure in result.figures().items()}
+    with layout.narrow():
+        return {name: Picture(*wide[name], _png(figure)) for name, figure in result.figures().items()}
 
 
 def tables_of(result: BaseResult) -> Tables:
@@ -91,49 +110,54 @@ def tables_of(result: BaseResult) -> Tables:
 
 
 def worst_episodes(result: BaseResult) -> pd.DataFrame:
-    """The invalid ones, which have no return, and then those with the worst."""
-    sign = -1 if is_cost(result.settings) else 1
+    return worst_of(result).episodes
 
-    def worst(episodes: pd.DataFrame) -> pd.DataFrame:
-        return episodes.loc[(sign * episodes["episode_return"]).fillna(float("-inf")).nsmallest(WORST).index]
 
-    return worst(pd.concat(map(worst, result.tables.pieces("episodes")), ignore_index=True)).reset_index(
-        drop=True
-    )
+def _png(figure: Any) -> bytes:
+    figure.savefig(file := io.BytesIO(), format="png", dpi=_DPI)
+    plt.close(figure)
+    return file.getvalue()
+
+
+def _audits(result: BaseResult) -> list[Audit]:
+    """One for each policy."""
+    members = result.drawn_members() if isinstance(result, Several) else [result]
+    return [each for each in members if isinstance(each, Audit)]
+
+
+def _answer(audit: Audit, failures: Failures | None) -> dict[str, Any]:
+    points = [
+        {
+            "name": row["disturbance"],
+            "finding": findings.finding(row, audit.scales),
+            "curve": _png(breaking_plots.fault(audit, row).figure),
+            "failure": failures(audit, row["disturbance"]) if failures else None,
+        }
+        for row in findings.weakest_rows(audit.summary)
+    ]
+    names = {key: audit.settings[key] for key in ("env", "policy")}
+    return names | {"verdict": findings.verdict(audit), "points": points}
 
 
 def _section(name: str, result: BaseResult, verdicts: Sequence[Verdict], pictures: Any) -> dict[str, Any]:
-    pictures = pictures_of(result) if pictures is None else pictures
     tables = tables_of(result)
+    worst = worst_of(result) if tables.count("episodes") else None
     return {
         "name": name,
         "headline": result.headline(),
         "verdicts": verdicts,
-        "brief": _table(result.brief()),
-        "pictures": {key: base64.b64encode(picture).decode() for key, picture in pictures.items()},
-        "worst": _table(worst_episodes(result)) if tables.count("episodes") else None,
-        "tables": {key: _table(tables[key]) for key in tables if key not in _LONG_TABLES},
+        "brief": shortened(result, result.brief(), result.summary),
+        "pictures": pictures_of(result) if pictures is None else pictures,
+        "worst": worst and as_text(*worst),
+        "tables": {key: shortened(result, tables[key]) for key in tables if key not in _LONG_TABLES},
         "settings": dict(_settings(result.settings)),
     }
-
-
-def _table(frame: pd.DataFrame) -> _Table:
-    shown = frame.head(MOST_ROWS).reset_index(drop=frame.index.names == [None])
-    columns = [[_cell(value) for value in column.astype(object)] for _, column in shown.items()]
-    numeric = [all(cell[:1] in "0123456789+-–" for cell in column) for column in columns]
-    return _Table([str(name) for name in shown], numeric, list(zip(*columns, strict=True)), len(frame))
-
-
-def _cell(value: Any) -> str:
-    if pd.api.types.is_scalar(value) and pd.isna(value):
-        return "–"
-    return f"{value:.5g}" if isinstance(value, float) else str(value)
 
 
 def _settings(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for name, value in settings.items():
         if isinstance(value, Mapping):
-            value = ", ".join(f"{key} = {_cell(item)}" for key, item in value.items())
+            value = ", ".join(f"{key} = {cell(item)}" for key, item in value.items())
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         if value is not None and text not in ("", "[]"):
             yield name, text[:_LONGEST_SETTING] + "…" * (len(text) > _LONGEST_SETTING)

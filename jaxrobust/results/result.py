@@ -27,6 +27,7 @@ class BaseResult:
     row_keys: tuple[str, ...] = ()  # The columns that tell its rows apart.
     origin: Any = None  # What `replay` runs: the study itself, or the file that was saved of it.
     first_job: Any = None  # As an `origin`, in the process that ran it, even if it streamed to a folder.
+    folder: Path | None = None  # Where it was last saved, or loaded from.
     part_of: tuple["BaseResult", dict[str, Any]] | None = None  # The result and keys that it was selected by.
     _most_rows = 60  # In print.
 
@@ -62,6 +63,7 @@ class BaseResult:
         """Write to `folder`, for `load`. A different result already there is kept, unless `overwrite`."""
         folder = as_path("folder", folder)
         files.write(folder, self.contents, overwrite, self.origin)
+        self.folder = folder.absolute()
         return folder
 
     def brief(self) -> pd.DataFrame:
@@ -116,9 +118,9 @@ class Result(BaseResult, kind="evaluate"):
 
     def plot_scenario(self, ax: Any = None, y: str = "episode_return") -> Any:
         """A column of the episodes against each drawn value. `ax` and the result are arrays of axes."""
-        from jaxrobust.results import plots
+        from jaxrobust.results import scenario_plots
 
-        return plots.scenario(self, ax, y)
+        return scenario_plots.scenario(self, ax, y)
 
     def plot_trajectories(self, ax: Any = None, y: str | list[str] | None = None, **which: Any) -> Any:
         """Recorded episodes over time, with a panel for each column in `y` and a colour for each condition.
@@ -147,9 +149,10 @@ class Result(BaseResult, kind="evaluate"):
 
 def load(folder: str | os.PathLike[str]) -> Any:
     """A result as it was saved. Its episodes are read when they are asked for."""
-    (kind, settings, tables, arrays), origin = files.read(as_path("folder", folder))
+    path = as_path("folder", folder)
+    (kind, settings, tables, arrays), origin = files.read(path)
     if kind not in BaseResult.kinds:
         raise InputError(f"The result in {folder} is of the kind {kind!r}, which needs a newer jaxrobust.")
     result = BaseResult.kinds[kind](settings, tables, arrays)
-    result.origin = origin
+    result.origin, result.folder = origin, path.absolute()
     return result

@@ -6,33 +6,34 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
+from jaxrobust.results import marks
 from jaxrobust.results.display import worded
-from jaxrobust.results.plots import panels, suptitle, text, title
+from jaxrobust.results.layout import first_column, legend, name_rows, panels, suptitle, text, wrapped
+from jaxrobust.results.plots import title
 
 _MOST_PANELS, _MOST_POINTS, _MOST_INPUTS = 24, 4000, 40
 _PANEL = (3.6, 2.9)
 
 
 def candidates(result: Any, ax: Any) -> np.ndarray:
-    rows = result.candidates.iloc[:: len(result.candidates) // _MOST_POINTS + 1]
+    rows = result.candidates
+    rows = rows[(np.arange(len(rows)) % (len(rows) // _MOST_POINTS + 1) == 0) | rows["search_mean"].isna()]
     names = rows.columns.drop(["search_round", "search_mean"])[:_MOST_PANELS]
     axes = panels(ax, len(names), size=_PANEL, sharey=True)
     invalid = rows["search_mean"].isna()
     for ax, name in zip(axes, names, strict=True):
         x = _plottable(rows[name])
-        dots = ax.scatter(x, rows["search_mean"], c=rows["search_round"], s=5, rasterized=True)
-        if invalid.any():
-            ax.plot(
-                x[invalid], [0.03] * invalid.sum(), "xC3", transform=ax.get_xaxis_transform(), label="invalid"
-            )
+        style = {"s": 5, "rasterized": True, "label": "candidate"}
+        dots = ax.scatter(x, rows["search_mean"], c=rows["search_round"], **style)
+        marks.invalid_at(ax, x[invalid], result.settings["worse"] == "higher")
         if name in result.episodes and not result.settings["tied"]:
             ax.axvline(_plottable(result.episodes[name][:1]).iloc[0], color="C3", lw=1, label="worst case")
-        ax.set_xlabel(text(name))
-    axes[0].set_ylabel(text(f"mean {worded(result.settings['measure'], result.settings)}"))
-    if axes[0].lines:
-        axes[0].legend(fontsize="small", loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
+        ax.set_xlabel(wrapped(name))
+    for each in first_column(axes):
+        each.set_ylabel(text(f"mean {worded(result.settings['measure'], result.settings)}"))
     ax.figure.colorbar(dots, ax=axes, label="round", shrink=0.9)
     suptitle(axes, title(result, "all candidates tied" if result.settings["tied"] else "candidates tried"))
+    legend(axes)
     return axes
 
 
@@ -52,9 +53,10 @@ def failures(result: Any, ax: Any) -> np.ndarray:
         else:
             totals = shares.groupby(x).sum()
             ax.bar(totals.index, totals)
-        ax.set_xlabel(text(name))
+        ax.set_xlabel(wrapped(name))
         ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
-    axes[0].set_ylabel("share of failures")
+    for each in first_column(axes):
+        each.set_ylabel("share of failures")
     found = result.brief().iloc[0]
     suptitle(axes, title(result, f"fails with probability {found['probability']} {found['interval']}"))
     return axes
@@ -62,21 +64,19 @@ def failures(result: Any, ax: Any) -> np.ndarray:
 
 def indices(result: Any, ax: Any) -> Any:
     rows = result.summary.head(_MOST_INPUTS)
-    [ax] = panels(ax, 1, size=(8.5, 1.9 + 0.4 * len(rows)))
+    [ax] = panels(ax, 1, size=(8.5, 3))
     places = np.arange(len(rows))
     for shift, name, label in [(-0.2, "total", "with interactions (total)"), (0.2, "first_order", "alone")]:
-        ax.barh(places + shift, rows[name].fillna(0), 0.4, label=label)
-        ax.hlines(places + shift, rows[f"{name}_low"], rows[f"{name}_high"], color="k", linewidth=1)
+        ax.barh(places + shift, rows[name], 0.4, label=label)
+        marks.whiskers(ax, places + shift, rows, name, color="k", linewidth=1)
+    for place in places[rows["total"].isna()]:
+        ax.text(0.02, place, "unresolved", va="center", transform=ax.get_yaxis_transform())
     ax.set_xlim(left=0)
-    ax.set_yticks(places, map(text, rows["input"]))
-    ax.invert_yaxis()
-    measure = worded(result.settings["measure"], result.settings)
-    ax.set_xlabel(text(f"share of the variance of {measure}, with 95% interval"))
-    unresolved = rows["total"].isna().all()
-    ax.set_title(title(result, "Sobol indices" + ", unresolved" * bool(unresolved)), pad=22)
-    ax.legend(
-        fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, borderaxespad=0
-    )
+    name_rows(ax, rows["input"], 0.4)
+    ax.set_xlabel(text(f"share of the variance of {worded(result.settings['measure'], result.settings)}"))
+    some = f", the greatest {len(rows)} of {len(result.summary)}" * (len(rows) < len(result.summary))
+    ax.set_title(title(result, f"Sobol indices{some}"))
+    legend(ax)
     return ax
 
 

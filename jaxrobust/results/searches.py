@@ -8,6 +8,7 @@ import pandas as pd
 
 from jaxrobust.core.fields import show
 from jaxrobust.core.outcomes import NO_EFFECT
+from jaxrobust.results.display import rounded
 from jaxrobust.results.result import BaseResult, Result
 from jaxrobust.results.weaknesses import from_worst_case
 from jaxrobust.scenarios import Scenario
@@ -68,8 +69,8 @@ class FailureProbability(BaseResult, kind="failure_probability"):
     def brief(self) -> pd.DataFrame:
         row = self.summary.iloc[0]
         cells = {
-            "probability": f"{row['probability']:.3g}",
-            "interval": f"[{row['probability_low']:.3g}, {row['probability_high']:.3g}]",
+            "probability": _chance(row["probability"]),
+            "interval": f"[{_chance(row['probability_low'])}, {_chance(row['probability_high'])}]",
             "episodes run": f"{self.settings['episodes_run']:,}",
             "failures counted": f"{row['failures']:,.0f}",
             "effective failures": f"{row['effective_failures']:,.0f}",
@@ -101,6 +102,10 @@ class Sensitivity(BaseResult, kind="sensitivity"):
         from jaxrobust.results import search_plots
 
         return search_plots.indices(self, ax)
+
+
+def _chance(value: float) -> str:
+    return rounded(value, 1) if value > 0.999 else f"{value:.3g}"
 
 
 def _index(value: float, low: float, high: float) -> str:

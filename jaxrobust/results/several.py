@@ -108,20 +108,25 @@ class Several(BaseResult, kind="several"):
 
     def plot(self, ax: Any = None, **which: Any) -> Any:
         """Each policy's own picture, for up to 12. `policy=` and `train_seed=` choose among them."""
-        from jaxrobust.results import plots
+        from jaxrobust.results import layout
 
         members = list(self._members(**which).values())[:_MOST_DRAWN]
         if len(members) == 1:
             return members[0].plot(ax)
         if ax is None and not self._kind.one_panel:
             return np.concatenate([np.ravel(result.plot()) for result in members])
-        axes = plots.panels(ax, len(members), size=(5.6, 3.8), across=2, sharex=True, sharey=True)
-        return np.array([result.plot(each) for result, each in zip(members, axes, strict=True)])
+        axes = layout.panels(ax, len(members), size=(5.6, 3.8), across=2, sharex=True, sharey=True)
+        with layout.one_legend(axes):
+            return np.array([result.plot(each) for result, each in zip(members, axes, strict=True)])
+
+    def drawn_members(self) -> list[Any]:
+        """The results of those policies that get figures of their own."""
+        return list(self._members().values())[:_MOST_DRAWN]
 
     def figures(self) -> dict[str, Any]:
         if self._kind.one_panel:
             return super().figures()
-        members = enumerate(list(self._members().values())[:_MOST_DRAWN])
+        members = enumerate(self.drawn_members())
         return {
             f"{n} {x.settings['policy']} {name}": figure
             for n, x in members

@@ -42,7 +42,7 @@ class PlumeResult(Result, kind="plume"):
         return maps.variants(self, ax, y or "success_rate", which)
 
     def figures(self) -> dict[str, Any]:
-        from jaxrobust.results.plots import figure_of
+        from jaxrobust.results.layout import figure_of
 
         columns = {"success": "success_rate", "steps": "mean_length", "efficiency": "mean_t_min_over_t"}
         return {name: figure_of(self.plot(y=column)) for name, column in columns.items()}

@@ -37,20 +37,22 @@ class TrainingResult(BaseResult, kind="training"):
 
     def plot(self, ax: Any = None, y: str | Sequence[str] | None = None) -> Any:
         """The tracked figures named in `y`, or all of them, against environment steps."""
-        from jaxrobust.results import plots
+        from matplotlib import ticker
 
-        [ax] = plots.panels(ax, 1)
+        from jaxrobust.results import layout, marks, plots
+
+        [ax] = layout.panels(ax, 1)
         names = [y] if isinstance(y, str) else y or self.settings["tracked"]
-        for name in names:
+        for number, name in enumerate(names):
             name = plots.column(self.summary, name)
-            plots.band(ax, self.summary["step"], self.summary, name, label=plots.text(name))
+            marks.band(ax, self.summary["step"], self.summary, name, layout.text(name), number)
         ax.set(
             xlabel="training steps",
-            ylabel=plots.text(names[0]) if len(names) == 1 else "value",
+            ylabel=layout.text(names[0]) if len(names) == 1 else "value",
             title=plots.title(self),
         )
-        ax.xaxis.set_major_formatter(plots.ticker.EngFormatter(sep=""))
-        plots.legend(ax)
+        ax.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+        layout.legend(ax)
         return ax
 
     def brief(self) -> pd.DataFrame:

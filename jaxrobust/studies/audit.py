@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, Unpack
 
 import jax
@@ -19,15 +20,18 @@ from jaxrobust.core.spaces import draw_from, zeros_of
 from jaxrobust.disturbances import RandomAction, RandomObservation
 from jaxrobust.disturbances.protocol import Chain, Disturbance
 from jaxrobust.engine.cases import Cases
-from jaxrobust.engine.job import Job
+from jaxrobust.envs.protocol import Adapter
 from jaxrobust.results.breaking import Audit
+from jaxrobust.results.findings import SHOWN, span, with_unit
 from jaxrobust.results.weaknesses import fault_table
+from jaxrobust.studies.machinery import examples
 from jaxrobust.studies.machinery.audited_attack import AuditedAttack
 from jaxrobust.studies.machinery.blame import blamed_channel
 from jaxrobust.studies.machinery.contract import Common, Study, judged, study
 from jaxrobust.studies.machinery.criterion import REFERENCES, Criterion
 from jaxrobust.studies.machinery.faults import ATTACK, LEARNED, RULE, STEP_RANKS_AS, Catalogue, Fault
 from jaxrobust.studies.machinery.groups import Variant
+from jaxrobust.studies.machinery.journal import Journal
 from jaxrobust.studies.machinery.lines import FIGURES, Line
 from jaxrobust.studies.machinery.objective import Objective
 from jaxrobust.studies.machinery.origin import Origin
@@ -41,8 +45,6 @@ _USUAL_ROWS, _ROWS_OF_A_SIMULATOR = 256, 1152  # Of one family in a round. A sim
 _BLAMED = {"observation": 2, "action": 1}  # Of the weakest faults. Each takes its own program.
 # A simulator's step takes as long for a few lanes as for many, so its families are larger.
 _JOINED = {"action": "observation", "state": "observation", "varying": "parameters", "forces": "parameters"}
-_SAVED_EXAMPLES = 3  # Each takes its own program to save.
-_EXAMPLE = ["disturbance", "strength", "episode", "episode_return", "length"]
 _COLUMNS = (
     "rank",
     "disturbance",
@@ -99,7 +101,31 @@ def audit(
     chosen = {name: _patterns(name, x) for name, x in (("include", include), ("skip", skip)) if x is not None}
     find = functools.partial(_find, cases, objective, limit, chosen)
     asked = limit | {"episodes": cases.count} | chosen | time_limit(seconds)
-    return Search(Audit, given, first, objective, asked, find, lambda: _COLUMNS)
+    return _Auditing(Audit, given, first, objective, asked, find, lambda: _COLUMNS)
+
+
+class _Auditing(Search[Audit]):
+    """With a folder too, its result keeps the jobs of its failing episodes.
+
+    A folder cannot hold an environment that runs Python code, so its episodes could not be filmed from there.
+    """
+
+    _computed: Audit | None = None
+
+    def compute(self, journal: Journal | None = None) -> Audit:
+        self._computed = super().compute(journal)
+        return self._computed
+
+    def _run_into(self, path: Path, adapter: Adapter) -> Audit:
+        stored, computed = super()._run_into(path, adapter), self._computed
+        # Under a time limit, going through a finished folder again may find other episodes.
+        if (
+            computed
+            and "examples" in stored.tables
+            and computed.examples.to_csv() == stored.examples.to_csv()
+        ):
+            stored.origin = computed.origin
+        return stored
 
 
 def _patterns(name: str, value: Any) -> list[str]:
@@ -132,14 +158,15 @@ def _find(
         )
     blamed = _blamed(trials, survey, catalogue)
     summary = _ranked([_row(fault, line, *blamed.get(fault.label, (None, ""))) for fault, line in found])
-    lines = {fault.label: line for fault, line in found}
-    examples = [each for name in summary["disturbance"] if (each := _example(trials, name, lines[name]))]
+    named = {fault.label: (fault, line) for fault, line in found}
+    ranked = [named[name] for name in summary["disturbance"]]
+    failing = [each for fault, line in ranked if (each := examples.example(trials, fault, line))]
     tables = {
         "summary": summary,
         "curves": pd.concat(
-            [line.curve.assign(disturbance=name) for name, line in lines.items()], ignore_index=True
+            [line.curve.assign(disturbance=fault.label) for fault, line in ranked], ignore_index=True
         ),
-        "examples": pd.DataFrame([row for row, _ in examples], columns=_EXAMPLE),
+        "examples": pd.DataFrame([row for row, _ in failing], columns=examples.COLUMNS),
         "skipped": pd.DataFrame(skipped.items(), columns=["disturbance", "reason"]),
         "scales": catalogue.scales(),
         "faults": fault_table([_ends(fault) for fault, _ in found if not fault.note]),
@@ -152,10 +179,11 @@ def _find(
     settings = trials.settings(
         objective, " ".join([str(criterion), ranking, *notes, *survey.notes, "95% intervals."])
     )
-    audit = Audit(settings | {"episodes": cases.count, "threshold": criterion.threshold}, tables)
+    settings |= {"episodes": cases.count, "threshold": criterion.threshold}
+    audit = Audit(settings | {"changed_params": examples.changed_params(trials.setup)}, tables)
     entries = [
-        {"keys": {}, "positions": [n], "episodes": job.episodes, "job": job, "is_saved": n < _SAVED_EXAMPLES}
-        for n, (_, job) in enumerate(examples)
+        {"keys": {}, "positions": [n], "episodes": job.episodes, "job": job, "is_saved": n < SHOWN}
+        for n, (_, job) in enumerate(failing)
     ]
     audit.origin = Origin(entries) if entries else None
     return audit
@@ -196,16 +224,6 @@ def _blamed(trials: Trials, survey: Survey, catalogue: Catalogue) -> dict[str, t
                 channel = blamed_channel(survey.prober, fault, line, point, len(names))
                 blamed[fault.label] = channel, "no single one" if channel is None else names[channel]
     return blamed
-
-
-def _example(trials: Trials, name: str, line: Line) -> tuple[tuple[Any, ...], Job] | None:
-    """The worst episode at the first strength that breaks the policy, and a job that runs it."""
-    if (crossing := line.edges().crossing) is None:
-        return None
-    outcomes, values, _ = line.tried[strength := line.order[crossing]]
-    worst = int(np.argmin(line.criterion.objective.sign * values))  # NaN, an invalid episode, comes first.
-    row = name, strength, worst, float(outcomes["episode_return"][worst]), int(outcomes["length"][worst])
-    return row, trials.plan(Cases.of(len(values)), [line.at(strength)]).jobs[0]
 
 
 def _refusal(trials: Trials, *parts: Disturbance) -> str | None:
@@ -261,10 +279,9 @@ def _in_own_units(fault: Fault, point: float, channel: int | None) -> dict[str, 
         return {"own_value": math.nan, "own_unit": fault.own_unit, "in_own_units": ""}
     values = np.ravel(fault.own(point))
     values = np.unique(values if channel is None or values.size == 1 else values[channel])
-    words = " to ".join(dict.fromkeys(f"{float(f'{x:.3g}'):,g}" for x in values[[0, -1]]))
-    words += fault.own_unit if fault.own_unit == "×" else f" {fault.own_unit}"
+    words = span(values, unlike=fault.own_unit == "×")
     value = values.item() if values.size == 1 else math.nan
-    return {"own_value": value, "own_unit": fault.own_unit, "in_own_units": words.strip()}
+    return {"own_value": value, "own_unit": fault.own_unit, "in_own_units": with_unit(words, fault.own_unit)}
 
 
 def _ranked(rows: list[dict[str, Any]]) -> pd.DataFrame:

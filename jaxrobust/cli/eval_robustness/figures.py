@@ -14,7 +14,7 @@ from jaxrobust.cli.eval_robustness.curves import Curve
 from jaxrobust.cli.eval_robustness.disturbers import BASELINE
 from jaxrobust.cli.eval_robustness.options import Options
 from jaxrobust.core.errors import unknown
-from jaxrobust.results.plots import figure_of, panels, text
+from jaxrobust.results.layout import figure_of, panels, text
 
 _PANELS = 6  # In one figure.
 _FONT_POINTS = 8  # At a scale of 1.
