@@ -3,9 +3,10 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from reports import evaluation
 
 import jaxrobust as jxr
-from jaxrobust.results import Result, plots, report, stored
+from jaxrobust.results import Result, plots, report, report_tables, stored, worst
 from jaxrobust.results.report import Verdict, write_report
 
 MARKUP = "<script>alert('é')</script> {{ 7 * 7 }}"
@@ -33,6 +34,41 @@ def test_the_page_stands_alone_and_text_stays_text(result, tmp_path):
 def test_invalid_episodes_are_the_worst():
     episodes = pd.DataFrame({"episode": range(20), "episode_return": [*range(19), np.nan]})
     assert list(report.worst_episodes(Result({}, {"episodes": episodes}))["episode"]) == [19, *range(9)]
+
+
+@pytest.mark.parametrize("piece", [50, 10**6])
+def test_ties_are_spread_over_conditions_and_counted(piece, tmp_path, monkeypatch):
+    monkeypatch.setattr(stored, "_PIECE_ROWS", piece)
+    failures = {("good", "wind"): 26, ("bad", "wind"): 453, ("bad", "calm"): 2, ("good", "calm"): 0}
+    returns = {key: np.arange(500) >= count for key, count in failures.items()}
+    returns["good", "calm"] = [*np.ones(499), -1]
+    episodes, ties = worst.worst_of(jxr.load(evaluation(returns).save(tmp_path)))
+    rows = episodes[["policy", "condition", "tied episodes"]].to_numpy().tolist()
+    turn = [["bad", "wind", 453], ["good", "wind", 26], ["bad", "calm", 2]]
+    assert rows == [["good", "calm", 1], *turn, *turn, *turn[:2], turn[0]]
+    assert ties == (
+        "481 episodes tie at a return of 0, of which the table has 9. "
+        "There are 453 in bad, wind; 26 in good, wind; 2 in bad, calm."
+    )
+
+
+def test_a_policy_with_many_conditions_does_not_crowd_out_another():
+    returns = {("a", f"c{n}"): [0, 0] for n in range(20)} | {("b", "c0"): [0, 1]}
+    assert list(report.worst_episodes(evaluation(returns))["policy"][:2]) == ["a", "b"]
+
+
+def test_invalid_episodes_are_counted_as_worse_than_any_cost():
+    result = evaluation({("a", "c"): [9, *[np.nan] * 12], ("a", "d"): [np.nan, 99]}, reward="cost")
+    episodes, ties = worst.worst_of(result)
+    assert episodes["episode_return"].isna().all() and set(episodes["condition"]) == {"c", "d"}
+    assert ties.startswith("13 episodes are invalid")
+
+
+def test_a_table_that_is_cut_keeps_its_worst_rows(monkeypatch):
+    monkeypatch.setattr(report_tables, "MOST_ROWS", 2)
+    result = evaluation({("a", "fine"): [5], ("a", "poor"): [1], ("a", "so"): [4], ("a", "nan"): [9, np.nan]})
+    table = report_tables.shortened(result, result.brief(), result.summary)
+    assert [row[0] for row in table.rows] == ["poor", "nan"] and table.note.startswith("The worst 2 of 4")
 
 
 def test_a_large_saved_result_is_read_in_pieces(result, tmp_path, monkeypatch):

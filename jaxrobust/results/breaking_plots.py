@@ -90,7 +90,7 @@ def ranking(result: Any, ax: Any) -> Any:
 
 def _in_short(row: pd.Series) -> str:
     own = f"{row['in_own_units']}: " if pd.notna(row.get("own_value")) else ""
-    return own + share_of(row) + f" ({row['note']})" * bool(row["note"])
+    return own + share_of(row, row["breaking_point"]) + f" ({row['note']})" * bool(row["note"])
 
 
 def _sizes(ax: Any, rows: pd.DataFrame) -> None:

@@ -87,15 +87,15 @@ def span(values: Any, unlike: float = 0) -> str:
     return " to ".join(dict.fromkeys(rounded(x, unlike) for x in (min(values), max(values))))
 
 
-def share_of(row: pd.Series) -> str:
-    """The breaking point as the audit ranks it."""
-    return re.sub(r"^1 steps$", "1 step", f"{amount(row['breaking_point'], row['whole'])} {row['unit']}")
+def share_of(row: pd.Series, strength: float) -> str:
+    """A strength of the row's fault, as the audit ranks it."""
+    return re.sub(r"^1 steps$", "1 step", f"{amount(strength, row['whole'])} {row['unit']}")
 
 
-def in_brief(row: pd.Series, strength: float) -> str:
-    """Another strength of the row's fault."""
-    units = OwnUnits.of(row)
-    return units.words(strength) if units else amount(strength, row["whole"])
+def described(row: pd.Series, strength: float) -> str:
+    """The same after the environment's own units, where one value in them says it."""
+    units, share = OwnUnits.of(row), share_of(row, strength)
+    return f"{units.words(strength)} ({share})" if units else share
 
 
 def weakest_rows(summary: pd.DataFrame) -> list[pd.Series]:
@@ -122,9 +122,9 @@ def finding(row: pd.Series, scales: pd.DataFrame) -> Finding:
     """From a row of an audit's summary, and its `scales`."""
     units, name = OwnUnits.of(row), re.sub(r" (up|down|lag|action)$", "", row["disturbance"])
     heading, phrase = _wording(name, row, units, _strength(row, units, scales))
-    remarks = [_interval(row)]
+    remarks = [_interval(row, units)]
     if pd.notna(row.get("channel")):
-        remarks.append(f"The channel that does the most harm is {row['channel_name']}.")
+        remarks.append(f"It does the most harm on {row['channel_name']}.")
     if name.endswith("Attack"):
         remarks.append("A stronger attack may need less.")
     if row["breaking_point"] == 0:
@@ -157,9 +157,7 @@ def _wording(name: str, row: pd.Series, units: OwnUnits | None, x: str) -> tuple
 
 
 def _strength(row: pd.Series, units: OwnUnits | None, scales: pd.DataFrame) -> str:
-    share, own = share_of(row), row.get("in_own_units", "")
-    if units:
-        return f"{units.words(row['breaking_point'])} ({share})"
+    share, own = described(row, row["breaking_point"]), "" if units else row.get("in_own_units", "")
     if row["disturbance"].split()[0] in ("StateNoise", "StatePush"):
         fields = scales[scales["signal"].str.startswith("state.")].groupby("signal", sort=False)["scale"]
         sizes = [f"{span(row['breaking_point'] * x)} on {name.removeprefix('state.')}" for name, x in fields]
@@ -171,8 +169,8 @@ def _strength(row: pd.Series, units: OwnUnits | None, scales: pd.DataFrame) -> s
     return f"{share} ({own}{', depending on the channel' * pd.isna(row['own_value'])})"
 
 
-def _interval(row: pd.Series) -> str:
-    words = functools.partial(in_brief, row)
+def _interval(row: pd.Series, units: OwnUnits | None) -> str:
+    words = units.words if units else functools.partial(amount, whole=row["whole"])
     low, high = row["breaking_point_low"], row["breaking_point_high"]
     if math.isnan(high):
         return "The 95% interval is open: no strength that was tried broke it beyond doubt."

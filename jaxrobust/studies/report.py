@@ -1,10 +1,10 @@
 """`write_report`: results as one HTML file, in which an audit's failing episodes are filmed."""
 
-import importlib.util
 import json
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from jaxrobust.core.paths import as_path
 from jaxrobust.results import report
 from jaxrobust.results.breaking import Audit
 from jaxrobust.results.display import rounded, worded
-from jaxrobust.results.findings import in_brief
+from jaxrobust.results.findings import described
 from jaxrobust.results.report import Failure, Picture, Verdict
 from jaxrobust.results.result import BaseResult
 from jaxrobust.studies.machinery.examples import RESULT, keeps_programs
@@ -103,12 +103,12 @@ def _quoted(value: Any) -> str:
 def _caption(audit: Audit, example: pd.Series, row: pd.Series) -> str:
     total, measure = example["episode_return"], worded("return", audit.settings)
     outcome = "it turns invalid" if pd.isna(total) else f"a {measure} of {rounded(total, 0, 4)}"
-    strength = in_brief(row, example["strength"])
+    strength = described(row, example["strength"])
     return f"The worst episode at {strength}: {outcome} after {example['length']:,} steps."
 
 
 def _filmed(failure: Failure, audit: Audit, name: str) -> Failure:
-    kind, suffix = ("video", "mp4") if importlib.util.find_spec("imageio_ffmpeg") else ("image", "gif")
+    kind, suffix = ("video", "mp4") if find_spec("imageio_ffmpeg") else ("image", "gif")
     again = replay(audit, name)
     with tempfile.TemporaryDirectory() as folder:
         video = again.video(Path(folder, f"failure.{suffix}")).path.read_bytes()
