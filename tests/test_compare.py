@@ -149,7 +149,9 @@ def test_it_prints_plots_saves_and_loads(result, tmp_path):
     loaded = jxr.load(comparison.save(tmp_path))
     pd.testing.assert_frame_equal(loaded.profiles, comparison.profiles)
     assert repr(loaded) == repr(comparison)
-    assert [len(figure.axes[0].get_legend().texts) for figure in loaded.figures().values()] == [2, 2, 3]
+    legends = [[x.get_text() for x in each.axes[0].get_legend().texts] for each in loaded.figures().values()]
+    guides = ["no difference", "95% interval"]  # After two pairs, or three policies.
+    assert [legends[0][2:], legends[1][2:], legends[2][3:]] == [guides, guides, guides[1:]]
 
 
 def test_mistakes_are_named(result):

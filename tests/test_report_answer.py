@@ -3,6 +3,7 @@
 import base64
 import html
 import re
+import shutil
 
 import gymnasium
 import numpy as np
@@ -59,6 +60,7 @@ def own(value, own_unit="", **columns):
             "Noisy observations",
             "standard deviation of 10% of it (0.03 on knee)",
         ),
+        (fault("floor up", 0.5, **own(-3)), "Lower floor", "falls from -2 to -3"),
         (fault("Action{x} up", 0.1), "Higher Action{x}", "when Action{x} is 10% above nominal"),
     ],
 )
@@ -111,8 +113,8 @@ def test_each_line_replays_its_episode_from_the_reports_folder(tmp_path, monkeyp
     replays = [eval(line) for line in lines_of(page)]
     assert [each.episode_return for each in replays] == list(audit.examples["episode_return"])
     assert len(replays) == 3 and str(tmp_path) not in page and "<video" not in page
-    (elsewhere := tmp_path / "elsewhere").mkdir()
-    assert lines_of(page_of(audit, elsewhere, videos=False))[0].startswith("jxr.replay(result, ")
+    shutil.rmtree(audit.folder)
+    assert lines_of(page_of(audit, tmp_path, videos=False))[0].startswith("jxr.replay(result, ")
 
 
 @pytest.mark.slow

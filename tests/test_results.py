@@ -122,7 +122,8 @@ def test_users_text_stays_text(tmp_path):
     assert '\n"\'=1+1",' in (result.save(tmp_path) / "summary.csv").read_text()
     ax = result.plot()
     ax.figure.canvas.draw()
-    assert len(ax.get_legend().get_texts()) == 3
+    names = [each.get_text() for each in ax.get_legend().get_texts()]
+    assert names[:3] == ["=1+1", "<b>\\$\\frac\\$</b>", "_hidden"]
 
 
 def test_csv_files_read_back_as_they_were(tmp_path):

@@ -294,7 +294,7 @@ def test_no_index_reads_as_an_exact_zero(tmp_path):
     assert unseen.summary["total_high"][1] > 0 and unseen.brief()["total"][1].startswith("< 0.0")
     ax = unseen.plot()
     ax.figure.draw_without_rendering()
-    assert ax.get_legend().get_window_extent().y0 >= ax.get_window_extent().y1 - 1
+    assert ax.get_legend().get_window_extent().y1 <= ax.xaxis.label.get_window_extent().y0
 
 
 @pytest.mark.parametrize(

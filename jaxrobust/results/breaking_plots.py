@@ -82,6 +82,8 @@ def ranking(result: Any, ax: Any) -> Any:
     rest += f"; {clipped} saturated" * bool(clipped)
     if rules := len(result.summary) - len(rows) - held:
         rest += f"; {rules} changes to the task's rules are not ranked"
+    if len(delays := rows[(rows["unit"] == "steps") & (rows["size"] > 0)]):
+        rest += f"; a step counts as {(delays['size'] / delays['breaking_point']).iloc[0]:.0%}"
     ax.set_xlabel(f"size at which the policy breaks\n({rest})")
     ax.set_title(title(result, "weakest first"))
     legend(ax)

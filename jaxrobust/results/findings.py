@@ -1,6 +1,5 @@
 """An audit's weakest points in plain words, and in the environment's own units."""
 
-import functools
 import math
 import re
 from typing import Any, NamedTuple
@@ -115,7 +114,9 @@ def verdict(audit: Any) -> str:
     else:
         found = f"No fault was found to break the policy, of {tried} that were tried."
     late = " Time ran out before the search had finished." * ("Time ran out" in notes)
-    return f"{found} {notes.partition(_METHOD)[0]}{late}"
+    has_spread = any("spread" in row["unit"] for row in weakest_rows(summary))
+    spread = " A signal's spread is its standard deviation when undisturbed." * has_spread
+    return f"{found} {notes.partition(_METHOD)[0]}{spread}{late}"
 
 
 def finding(row: pd.Series, scales: pd.DataFrame) -> Finding:
@@ -149,11 +150,12 @@ def _wording(name: str, row: pd.Series, units: OwnUnits | None, x: str) -> tuple
     if row.get("own_unit") == "N" and (force := re.fullmatch(r"(.+)_force_(\w)( shove)?", name)):
         push = "A shove" if force[3] else "A steady push"
         return f"{push} on the {force[1].replace('_', ' ')}", f"at a force along {force[2]} of {x}"
+    is_up = units.slope > 0 if units else is_up  # Scaling a negative value up lowers it.
     heading = f"{'Higher' if is_up else 'Lower'} {name.replace('_', ' ')}"
     if not units:
         return heading, f"when {name} is {x}"
     start = f" from {units.words(0)}" * (units.unit != "×")
-    return heading, f"when {name} {'rises' if units.slope > 0 else 'falls'}{start} to {x}"
+    return heading, f"when {name} {'rises' if is_up else 'falls'}{start} to {x}"
 
 
 def _strength(row: pd.Series, units: OwnUnits | None, scales: pd.DataFrame) -> str:
@@ -170,7 +172,11 @@ def _strength(row: pd.Series, units: OwnUnits | None, scales: pd.DataFrame) -> s
 
 
 def _interval(row: pd.Series, units: OwnUnits | None) -> str:
-    words = units.words if units else functools.partial(amount, whole=row["whole"])
+    def words(strength: float) -> str:
+        if units:
+            return units.words(strength)
+        return share_of(row, strength) if row["whole"] else amount(strength, whole=False)
+
     low, high = row["breaking_point_low"], row["breaking_point_high"]
     if math.isnan(high):
         return "The 95% interval is open: no strength that was tried broke it beyond doubt."

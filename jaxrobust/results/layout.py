@@ -107,6 +107,18 @@ def legend(axes: Any) -> None:
         axes[0].legend(list(marks.values()), list(marks), fontsize="small", framealpha=0.7)
 
 
+def legend_beside(ax: Any) -> None:
+    """For a panel whose colours mean something else than its neighbours'. On a phone it goes above."""
+    count = len(ax.lines)
+    if is_narrow():
+        ax.legend(fontsize="small", frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+        if is_ours(ax):
+            ax.figure.set_figheight(ax.figure.get_figheight() + 0.18 * math.ceil(count / 2))
+    else:
+        columns = math.ceil(count / 8)
+        ax.legend(fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1), ncols=columns)
+
+
 @contextlib.contextmanager
 def one_legend(axes: np.ndarray) -> Iterator[None]:
     """For panels that are each drawn as a whole plot, which would give each a legend."""

@@ -58,7 +58,7 @@ def steps(ax: Any, rows: pd.DataFrame, label: str | None, number: int) -> None:
 def dots(ax: Any, places: Any, rows: pd.DataFrame, y: str, label: str | None, number: int = 0) -> None:
     """Figures with their intervals, in the rows of a chart."""
     style = look(number)
-    ax.plot(rows[y], places, linestyle="", label=label or "estimate", **style)
+    ax.plot(rows[y], places, linestyle="", label=label or "value", **style)
     whiskers(ax, places, rows, y, color=style["color"])
 
 

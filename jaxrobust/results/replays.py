@@ -94,7 +94,7 @@ class Replay(BaseResult, kind="replay"):
                     ax.plot(steps["step"], steps[other], ".", label=layout.text(other), **style)
             ax.set_ylabel(signal)
             if len(ax.lines) > 1:
-                ax.legend(fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1))
+                layout.legend_beside(ax)
         axes[-1].set_xlabel("step")
         detail = f"{row['condition']}, episode {row['episode']}: return {self.episode_return:.4g}"
         layout.suptitle(axes, plots.title(self, detail))

@@ -18,7 +18,7 @@ class Table(NamedTuple):
     headings: list[str]
     numeric: list[bool]
     rows: list[tuple[str, ...]]
-    note: str  # Which rows are left out.
+    note: str  # Above it, about the rows that are left out.
 
     @staticmethod
     def wraps(text: str) -> bool:
@@ -28,13 +28,14 @@ class Table(NamedTuple):
     def pixels(self) -> int:
         """About the narrowest window that shows all of its columns side by side."""
         columns = zip(self.headings, self.numeric, zip(*self.rows, strict=True), strict=False)
-        letters = [
-            max(
-                *map(len, heading.split() or [""]), min(max(map(len, cells)), np.inf if number else _WRAPS_AT)
-            )
-            for heading, number, cells in columns
-        ]
-        return int(sum(_LETTER_PIXELS * count + _CELL_PIXELS for count in letters) + _MARGIN_PIXELS)
+        return _MARGIN_PIXELS + sum(_LETTER_PIXELS * _letters(*column) + _CELL_PIXELS for column in columns)
+
+
+def _letters(heading: str, is_numeric: bool, cells: tuple[str, ...]) -> int:
+    """The least width of a column. Its heading and its long texts break between words."""
+    longest = max(map(len, cells))
+    words = [word for text in (heading, *cells) for word in text.split()]
+    return max(longest if is_numeric else min(longest, _WRAPS_AT), *map(len, words), 1)
 
 
 def as_text(frame: pd.DataFrame, note: str = "") -> Table:

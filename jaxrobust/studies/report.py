@@ -1,5 +1,6 @@
 """`write_report`: results as one HTML file, in which an audit's failing episodes are filmed."""
 
+import contextlib
 import json
 import os
 import tempfile
@@ -17,7 +18,7 @@ from jaxrobust.results.breaking import Audit
 from jaxrobust.results.display import rounded, worded
 from jaxrobust.results.findings import described
 from jaxrobust.results.report import Failure, Picture, Verdict
-from jaxrobust.results.result import BaseResult
+from jaxrobust.results.result import BaseResult, load
 from jaxrobust.studies.machinery.examples import RESULT, keeps_programs
 from jaxrobust.studies.replay import replay
 
@@ -75,13 +76,12 @@ class _Failures:
     def _code(self, audit: Audit, name: str, example: pd.Series) -> tuple[str, str]:
         """A line that runs the episode again, and what it needs. It names no folder outside the report's."""
         whole, keys = audit.part_of or (audit, {})
-        folder = whole.folder and whole.folder.resolve()
-        if is_beside := bool(folder and folder.is_relative_to(self._folder)):
-            result = f"jxr.load({_quoted(folder.relative_to(self._folder).as_posix())})"  # type: ignore[union-attr]
+        if saved := self._saved_beside(whole):
+            result = f"jxr.load({_quoted(saved[0].as_posix())})"
             usage = "This replays it, when run in the report's folder."
         else:
-            result, usage = "result", "This replays it, where result is the audit."
-        if whole.origin is not None and keeps_programs(whole, once_saved=is_beside):
+            result, usage = RESULT, "This replays it, where result is the audit."
+        if keeps_programs(saved[1] if saved else whole):
             chosen = "".join(f", {key}={_quoted(value)}" for key, value in keys.items())
             return f"jxr.replay({result}, {_quoted(name)}{chosen})", usage
         if "code" not in example:
@@ -95,6 +95,14 @@ class _Failures:
         usage = f"{usage if RESULT in example['code'] else 'This replays it.'} It needs the audit's {needs}."
         return f"jxr.replay({evaluation}, 1, {episode})", usage
 
+    def _saved_beside(self, result: BaseResult) -> tuple[Path, BaseResult] | None:
+        """Where it lies within the report's folder, and what loading it gives, if it is still there."""
+        if result.folder and (folder := result.folder.resolve()).is_relative_to(self._folder):
+            with contextlib.suppress(InputError):
+                if (saved := load(folder)).summary.to_csv() == result.summary.to_csv():
+                    return folder.relative_to(self._folder), saved
+        return None
+
 
 def _quoted(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
@@ -102,9 +110,9 @@ def _quoted(value: Any) -> str:
 
 def _caption(audit: Audit, example: pd.Series, row: pd.Series) -> str:
     total, measure = example["episode_return"], worded("return", audit.settings)
-    outcome = "it turns invalid" if pd.isna(total) else f"a {measure} of {rounded(total, 0, 4)}"
+    outcome = "turns invalid" if pd.isna(total) else f"has a {measure} of {rounded(total, 0, 4)}"
     strength = described(row, example["strength"])
-    return f"The worst episode at {strength}: {outcome} after {example['length']:,} steps."
+    return f"At {strength}, the worst episode {outcome} after {example['length']:,} steps."
 
 
 def _filmed(failure: Failure, audit: Audit, name: str) -> Failure:

@@ -10,7 +10,7 @@ from jaxrobust.disturbances.protocol import Disturbance
 from jaxrobust.engine.cases import Cases
 from jaxrobust.engine.job import Job
 from jaxrobust.engine.setup import Setup
-from jaxrobust.results.result import BaseResult, load
+from jaxrobust.results.result import BaseResult
 from jaxrobust.studies.machinery.faults import Fault
 from jaxrobust.studies.machinery.lines import Line
 from jaxrobust.studies.machinery.origin import Origin, saved_entries
@@ -42,11 +42,10 @@ def changed_params(setup: Setup) -> list[str]:
     ]
 
 
-def keeps_programs(result: BaseResult, once_saved: bool) -> bool:
+def keeps_programs(result: BaseResult) -> bool:
     """Whether `replay` needs nothing else. A saved audit has no program that ran Python code."""
-    origin = load(result.folder).origin if once_saved and result.folder else result.origin
-    if isinstance(origin, Origin):
-        return True
+    if (origin := result.origin) is None or isinstance(origin, Origin):
+        return origin is not None
     with origin.open() as file, np.load(file) as archive:
         return all(entry["job"]["program"] is not None for entry in saved_entries(archive))
 
