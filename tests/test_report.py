@@ -46,6 +46,7 @@ def test_ties_are_spread_over_conditions_and_counted(piece, tmp_path, monkeypatc
     rows = episodes[["policy", "condition", "tied episodes"]].to_numpy().tolist()
     turn = [["bad", "wind", 453], ["good", "wind", 26], ["bad", "calm", 2]]
     assert rows == [["good", "calm", 1], *turn, *turn, *turn[:2], turn[0]]
+    assert episodes["episode"].dtype == int  # Even if a piece has none of them.
     assert ties == (
         "481 episodes tie at a return of 0, of which the table has 9. "
         "There are 453 in bad, wind; 26 in good, wind; 2 in bad, calm."

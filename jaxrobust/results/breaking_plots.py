@@ -75,6 +75,9 @@ def ranking(result: Any, ax: Any) -> Any:
         ax.xaxis.set_minor_formatter(ticker.NullFormatter())
     ax.tick_params(labelsize="small")
     ax.grid(alpha=0.3)
+    if rows.empty:
+        ax.set_xticks([])
+        ax.text(0.5, 0.5, "no breaking point found", ha="center", transform=ax.transAxes)
     held = result.summary["breaking_point"].isna().sum()
     idle = (result.summary["status"] == NO_EFFECT).sum()
     clipped = (result.summary["status"] == SATURATES).sum()

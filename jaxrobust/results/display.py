@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -40,6 +40,11 @@ def subject(settings: Mapping[str, Any]) -> str:
     """The environment, and the policy if its name says anything."""
     env, policy = settings["env"], settings["policy"]
     return env if policy in (None, "<lambda>", env) else f"{env}, {policy}"
+
+
+def group_name(keys: Sequence[str], values: Sequence[Any]) -> str:
+    """Of the rows with these values in their key columns. A number needs its column's name."""
+    return ", ".join(x if isinstance(x, str) else f"{key} {x}" for key, x in zip(keys, values, strict=True))
 
 
 def is_cost(settings: Mapping[str, Any]) -> bool:

@@ -156,6 +156,15 @@ def _legend_below(ax: Any, marks: dict[str, Any]) -> None:
     figure.add_artist(Rectangle((0, 0), 1, share, fill=False, linewidth=0, transform=figure.transFigure))
 
 
+def colour_bar(image: Any, axes: Any, **style: Any) -> Any:
+    """On a phone it goes below, to leave the panels their width. Returns the axis for its label."""
+    figure = figure_of(axes)
+    if not is_narrow():
+        return figure.colorbar(image, ax=axes, shrink=0.9, **style).ax.yaxis
+    figure.set_figheight(figure.get_figheight() + 0.7)
+    return figure.colorbar(image, ax=axes, location="bottom", pad=0.02, **style).ax.xaxis
+
+
 def suptitle(axes: np.ndarray, words: str) -> None:
     if is_ours(axes[0]):
         axes[0].figure.suptitle(words, wrap=True)

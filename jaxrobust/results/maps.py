@@ -8,7 +8,7 @@ from matplotlib import colormaps, colors, patches
 
 from jaxrobust.core.errors import InputError
 from jaxrobust.results import marks, plots
-from jaxrobust.results.layout import figure_of, is_narrow, legend, panels, suptitle, text
+from jaxrobust.results.layout import colour_bar, figure_of, is_narrow, legend, panels, suptitle, text
 from jaxrobust.results.marks import label_axis
 from jaxrobust.results.plots import column, series, title
 
@@ -94,19 +94,10 @@ def _maps(result: Any, ax: Any, episodes: pd.DataFrame, y: str, down: _Axis, acr
         marks.crosses(ax, *_invalid_places(rows, across, down))
         ax.set(xlabel=text(across.name), ylabel=text(down.name))
         ax.set_title(label or heading, fontsize="medium")
-    axis = _colour_bar(image, axes, extend="max" if failures else "neither")
+    axis = colour_bar(image, axes, extend="max" if failures else "neither")
     label_axis(axis, "steps if found" + "\n(orange: never)" * bool(failures) if searches else y)
     plots.say_cost(axis.axes, result)
     return _headed(axes, heading)
-
-
-def _colour_bar(image: Any, axes: Any, **style: Any) -> Any:
-    """On a phone it goes below, to leave the maps their width. Returns the axis for its label."""
-    figure = figure_of(axes)
-    if not is_narrow():
-        return figure.colorbar(image, ax=axes, shrink=0.9, **style).ax.yaxis
-    figure.set_figheight(figure.get_figheight() + 0.7)
-    return figure.colorbar(image, ax=axes, location="bottom", pad=0.02, **style).ax.xaxis
 
 
 def _panel_groups(result: Any, table: pd.DataFrame) -> tuple[list[tuple[str | None, pd.DataFrame]], str]:
@@ -161,7 +152,7 @@ def trajectory(result: Any, ax: Any, episode: int, which: dict[str, Any]) -> Any
     ax.plot(x[0], y[0], "s", color="C2", markersize=5, label="start")
     ax.set(xlabel="x", ylabel="y")
     ax.set_title(title(result, f"{_named(steps)}episode {episode}, {len(steps)} steps"), fontsize="medium")
-    _colour_bar(shade, ax).set_label_text("share of frames with odour")
+    colour_bar(shade, ax).set_label_text("share of frames with odour")
     legend(ax)
     return ax
 

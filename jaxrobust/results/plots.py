@@ -11,7 +11,7 @@ from matplotlib import ticker
 
 from jaxrobust.core.errors import unknown
 from jaxrobust.results import marks
-from jaxrobust.results.display import is_cost, subject, worded
+from jaxrobust.results.display import group_name, is_cost, subject, worded
 from jaxrobust.results.layout import legend, name_rows, panels, text
 
 MOST_ROWS = 101  # In a list of conditions, the baseline included. Of more, the worst are shown.
@@ -157,9 +157,7 @@ def series(
     if not keys:
         yield None, table
     for names, rows in table.groupby(keys, observed=True, sort=False) if keys else ():
-        words = ", ".join(
-            x if isinstance(x, str) else f"{key} {x}" for key, x in zip(keys, names, strict=True)
-        )
+        words = group_name(keys, names)
         yield text(words) if escape else words, rows
 
 

@@ -8,7 +8,16 @@ from matplotlib import ticker
 
 from jaxrobust.results import marks
 from jaxrobust.results.display import worded
-from jaxrobust.results.layout import first_column, legend, name_rows, panels, suptitle, text, wrapped
+from jaxrobust.results.layout import (
+    colour_bar,
+    first_column,
+    legend,
+    name_rows,
+    panels,
+    suptitle,
+    text,
+    wrapped,
+)
 from jaxrobust.results.plots import title
 
 _MOST_PANELS, _MOST_POINTS, _MOST_INPUTS = 24, 4000, 40
@@ -23,15 +32,15 @@ def candidates(result: Any, ax: Any) -> np.ndarray:
     invalid = rows["search_mean"].isna()
     for ax, name in zip(axes, names, strict=True):
         x = _plottable(rows[name])
-        style = {"s": 5, "rasterized": True, "label": "candidate"}
-        dots = ax.scatter(x, rows["search_mean"], c=rows["search_round"], **style)
+        dots = ax.scatter(x, rows["search_mean"], c=rows["search_round"], s=5, rasterized=True)
         marks.invalid_at(ax, x[invalid], result.settings["worse"] == "higher")
         if name in result.episodes and not result.settings["tied"]:
             ax.axvline(_plottable(result.episodes[name][:1]).iloc[0], color="C3", lw=1, label="worst case")
         ax.set_xlabel(wrapped(name))
     for each in first_column(axes):
         each.set_ylabel(text(f"mean {worded(result.settings['measure'], result.settings)}"))
-    ax.figure.colorbar(dots, ax=axes, label="round", shrink=0.9)
+    ax.scatter([], [], s=5, color="0.4", label="candidate")
+    colour_bar(dots, axes).set_label_text("round")
     suptitle(axes, title(result, "all candidates tied" if result.settings["tied"] else "candidates tried"))
     legend(axes)
     return axes

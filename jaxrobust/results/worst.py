@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxrobust.results.display import is_cost
+from jaxrobust.results.display import group_name, is_cost
 from jaxrobust.results.result import BaseResult
 
 WORST = 10
@@ -27,7 +27,7 @@ def worst_of(result: BaseResult) -> Worst:
         levels = (sign * piece["episode_return"]).fillna(-np.inf)
         if len(levels) >= WORST:
             cutoff = min(cutoff, np.partition(levels, WORST - 1)[WORST - 1])
-        groups = piece[levels <= cutoff].assign(**{_LEVEL: levels}).groupby([_LEVEL, *keys], dropna=False)
+        groups = piece.assign(**{_LEVEL: levels})[levels <= cutoff].groupby([_LEVEL, *keys], dropna=False)
         kept.append(groups.head(WORST))
         counts.append(groups.size().reset_index(name=TIED))
     tied = pd.concat(counts).groupby([_LEVEL, *keys], dropna=False, as_index=False)[TIED].sum()
@@ -57,7 +57,8 @@ def _ties(tied: pd.DataFrame, shown: pd.DataFrame, keys: list[str], sign: int) -
     if not keys:
         return f"{words}."
     tied = tied.sort_values(TIED, ascending=False, kind="stable")
-    parts = [f"{row[TIED]:,} in {', '.join(map(str, row[keys]))}" for _, row in tied[:_MOST_NAMED].iterrows()]
+    named = tied[:_MOST_NAMED].to_dict("records")
+    parts = [f"{row[TIED]:,} in {group_name(keys, [row[key] for key in keys])}" for row in named]
     if len(rest := tied[_MOST_NAMED:]):
         parts.append(f"{rest[TIED].sum():,} in {len(rest):,} more")
     return f"{words}. There are {'; '.join(parts)}."
