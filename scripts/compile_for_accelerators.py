@@ -71,8 +71,8 @@ def probes() -> Case:
     return Case(jxr.probe.prepare(env, jxr.agents.optimal(env), NOISE))
 
 
-def on_cartpole(study: Any, *arguments: Any) -> Callable[[], Case]:
-    return lambda: Case(study.prepare("CartPole-v1", cartpole_agent(), *arguments))
+def on_cartpole(study: Any, *arguments: Any, **options: Any) -> Callable[[], Case]:
+    return lambda: Case(study.prepare("CartPole-v1", cartpole_agent(), *arguments, **options))
 
 
 def robot(env_id: str, *sizes: int) -> Case:
@@ -90,10 +90,10 @@ CASES: dict[str, Callable[[], Case]] = {
     "vectors": lambda: search(vectors),
     "breaking_point": on_cartpole(jxr.breaking_point, NOISE),
     "worst_case": on_cartpole(jxr.worst_case, SCENARIO),
-    "failure_probability": on_cartpole(jxr.failure_probability, SCENARIO),
+    "failure_probability": on_cartpole(jxr.failure_probability, SCENARIO, threshold=400),
     "sensitivity": on_cartpole(jxr.sensitivity, SCENARIO),
     "audit": on_cartpole(jxr.audit),
-    "learn_attack": lambda: Case(jxr.learn_attack.prepare("CartPole-v1", cartpole_agent(), epsilon=0.05)),
+    "learn_attack": on_cartpole(jxr.learn_attack, epsilon=0.05),
     "planar robot": lambda: robot("Hopper-v5", 11, 64, 3),
     "mjx robot": lambda: robot("Ant-v5", 105, 64, 8),
 }

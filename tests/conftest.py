@@ -1,4 +1,3 @@
-import functools
 import os
 import sys
 from pathlib import Path
@@ -66,20 +65,34 @@ def either_shape(request, monkeypatch):
     monkeypatch.setenv("JAXROBUST_SHAPE", request.param)
 
 
-@functools.cache
-def _needs_an_extra(path):
-    return "importorskip" in path.read_text("utf-8")
-
-
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption(
+        "--passed", type=Path, help="a file that lists tests as they pass; those are not run again"
+    )
 
 
-@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    if (path := config.getoption("--passed")) and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(_Passed(path))
+
+
+class _Passed:
+    def __init__(self, path):
+        self.path = path
+        path.touch()
+
+    def pytest_runtest_logreport(self, report):
+        if report.when == "call" and report.passed:
+            with self.path.open("a", encoding="utf-8") as file:
+                print(report.nodeid, file=file)
+
+
 def pytest_collection_modifyitems(config, items):
-    for item in items:
-        if _needs_an_extra(item.path):
-            item.add_marker("peer")
-    if not config.getoption("--slow"):
-        config.hook.pytest_deselected(items=[item for item in items if "slow" in item.keywords])
-        items[:] = [item for item in items if "slow" not in item.keywords]
+    passed = set(path.read_text("utf-8").splitlines()) if (path := config.getoption("--passed")) else set()
+
+    def is_wanted(item):
+        return item.nodeid not in passed and (config.getoption("--slow") or "slow" not in item.keywords)
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)

@@ -16,7 +16,8 @@ class OnReward(signals.SignalFault):
 
     def check_is_read(self, is_read: bool) -> None:
         if not is_read:
-            raise InputError(f"The policy never reads its rewards, so {type(self).__name__} has no effect.")
+            kind = type(self).__name__
+            raise InputError(f"The policy never reads its rewards, so {kind} has no effect.", about=kind)
 
 
 class RewardNoise(signals.Noise, OnReward): ...

@@ -206,11 +206,21 @@ def _fitting(trials: Trials, faults: list[Fault], skipped: dict[str, str]) -> It
         # A fault fits in all its ways or in none. Mostly, one trace shows that a whole family does.
         one_way = {fault.name: fault.make(fault.strengths[-1]) for fault in family}
         trials.setup.expect(greatest_of_family(family))  # So that it is the trace which the search will use.
-        doubted = one_way if _refusal(trials, *one_way.values()) else {}
-        reasons = {name: reason for name, part in doubted.items() if (reason := _refusal(trials, part))}
+        reasons = _misfits(trials, one_way)
         skipped |= reasons
         if fitting := [fault for fault in family if fault.name not in reasons]:
             yield fitting
+
+
+def _misfits(trials: Trials, parts: dict[str, Disturbance]) -> dict[str, str]:
+    """Why each of those does not fit. Tracing is dear, so those that an error names are tried first."""
+    if not parts or not (refusal := _refusal(trials, *parts.values())):
+        return {}
+    named = {name: parts[name] for name in refusal.about if name in parts}
+    alone = {name: _refusal(trials, part) for name, part in (named or parts).items()}
+    reasons = {name: str(error) for name, error in alone.items() if error}
+    others = {name: part for name, part in parts.items() if name not in alone}
+    return reasons | _misfits(trials, others)
 
 
 def _blamed(trials: Trials, survey: Survey, catalogue: Catalogue) -> dict[str, tuple[int | None, str]]:
@@ -226,21 +236,21 @@ def _blamed(trials: Trials, survey: Survey, catalogue: Catalogue) -> dict[str, t
     return blamed
 
 
-def _refusal(trials: Trials, *parts: Disturbance) -> str | None:
+def _refusal(trials: Trials, *parts: Disturbance) -> InputError | None:
     """Why a disturbance does not fit. One that cannot reach the episode would read as perfect robustness."""
     adapter, params = trials.setup.adapter, trials.setup.params
     if not all(getattr(part, "values", True) for part in parts):
-        return "The environment shows no real-valued field for it to change."
+        return InputError("The environment shows no real-valued field for it to change.")
     try:
         trials.plan(Cases.of(1), [Chain(parts)])
     except InputError as error:
-        return str(error)
+        return error
     for part in [part for part in parts if isinstance(part, RandomAction | RandomObservation)]:
         space_of = adapter.action_space if isinstance(part, RandomAction) else adapter.observation_space
         space = space_of(params)
         ends = [draw_from(space, zeros_of(space), functools.partial(jnp.full, fill_value=u)) for u in (0, 1)]
         if jax.tree.all(jax.tree.map(np.array_equal, *ends)):
-            return "The space has no bounds to draw within."
+            return InputError("The space has no bounds to draw within.", about=type(part).__name__)
     return None
 
 

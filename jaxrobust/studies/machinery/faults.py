@@ -90,9 +90,7 @@ class Catalogue:
         self.length = float(np.median(np.bincount(steps["episode"])))
         state = {name.removeprefix("state."): x for name, x in steps.items() if name.startswith("state.")}
         state = {name: x for name, x in state.items() if not audited or name in audited.state}
-        moving = [
-            name for name, x in state.items() if (x != x[0]).any() and accepts(kinds.StatePush({name: 1}))
-        ]
+        moving = self._accepted(kinds.StatePush, [name for name, x in state.items() if (x != x[0]).any()])
         names = ["observation", "action", "reward", *(f"state.{name}" for name in moving)]
         self._signals = {name: Signal(steps, name, setup.adapter.frames) for name in names}
         self._names = {name: channel_names(setup.adapter, steps, name) for name in ("observation", "action")}
@@ -126,6 +124,12 @@ class Catalogue:
             for name in self._names.get(signal, [""] * len(own.scale))
         ]
         return pd.concat(tables, ignore_index=True).drop(columns="unit").assign(name=names)
+
+    def _accepted(self, kind: Callable[[dict[str, int]], Disturbance], names: list[str]) -> list[str]:
+        """The fields that this kind can change. Each try takes a trace, and mostly it can change all."""
+        if not names or self._accepts(kind(dict.fromkeys(names, 1))):
+            return names
+        return [name for name in names if len(names) > 1 and self._accepts(kind({name: 1}))]
 
     def _analogue(self, name: str) -> Iterator[Fault]:
         signal, unit = self._signals[name], self._signals[name].unit
@@ -257,11 +261,7 @@ class Catalogue:
     def _varying(self) -> Iterator[Fault]:
         """Faults that move all parameters but the rules together over an episode."""
         free = [n for n, x in self._nominal.items() if x.any() and n not in self._derived | self._rules]
-        names = (
-            self._audited.varying
-            if self._audited
-            else [n for n in free if self._accepts(kinds.ParameterDrift({n: 1}))]
-        )
+        names = self._audited.varying if self._audited else self._accepted(kinds.ParameterDrift, free)
 
         def fault(kind: type[Disturbance], factor: float, *rest: Any, **fixed: Any) -> Fault:
             def make(s: float) -> Disturbance:
