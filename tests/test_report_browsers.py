@@ -61,6 +61,8 @@ def firefox(profile):
     """Playwright drives only its own build, so this speaks WebDriver BiDi."""
     client = pytest.importorskip("websockets.sync.client", reason="needs websockets")
     path = shutil.which("firefox-esr") or pytest.skip("needs firefox-esr on the PATH")
+    offline = 'user_pref("network.dns.disabled", true);\nuser_pref("network.proxy.type", 0);\n'
+    (profile / "user.js").write_text(offline)  # Or it would look for updates of its settings.
     command = [path, "--headless", "--no-remote", "--profile", profile, "--remote-debugging-port", "0"]
     with contextlib.ExitStack() as stack:
         process = stack.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))

@@ -114,9 +114,7 @@ def verdict(audit: Any) -> str:
     else:
         found = f"No fault was found to break the policy, of {tried} that were tried."
     late = " Time ran out before the search had finished." * ("Time ran out" in notes)
-    has_spread = any("spread" in row["unit"] for row in weakest_rows(summary))
-    spread = " A signal's spread is its standard deviation when undisturbed." * has_spread
-    return f"{found} {notes.partition(_METHOD)[0]}{spread}{late}"
+    return f"{found} {notes.partition(_METHOD)[0]}{late}"
 
 
 def finding(row: pd.Series, scales: pd.DataFrame) -> Finding:
@@ -124,6 +122,8 @@ def finding(row: pd.Series, scales: pd.DataFrame) -> Finding:
     units, name = OwnUnits.of(row), re.sub(r" (up|down|lag|action)$", "", row["disturbance"])
     heading, phrase = _wording(name, row, units, _strength(row, units, scales))
     remarks = [_interval(row, units)]
+    if "spread" in row["unit"]:
+        remarks.append("The spread is the standard deviation when undisturbed.")
     if pd.notna(row.get("channel")):
         remarks.append(f"It does the most harm on {row['channel_name']}.")
     if name.endswith("Attack"):

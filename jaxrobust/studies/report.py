@@ -86,14 +86,18 @@ class _Failures:
             return f"jxr.replay({result}, {_quoted(name)}{chosen})", usage
         if "code" not in example:
             return "", ""
-        result += f".select({', '.join(map(_quoted, keys.values()))})" * bool(keys)
+        code = example["code"]
+        if code.startswith(f"{RESULT}."):
+            selection = f".select({', '.join(map(_quoted, keys.values()))})" * bool(keys)
+            code = result + selection + code.removeprefix(RESULT)
+        else:
+            usage = "This replays it."
         settings, episode = audit.settings, example["episode"]
         options = f"episodes={episode + 1}, seed={settings['seed']}, horizon={settings['horizon']}"
         options += ", params=params" * bool(settings["changed_params"])
-        evaluation = f"jxr.evaluate(env, policy, {example['code'].replace(RESULT, result)}, {options})"
         needs = "env, policy and params" if settings["changed_params"] else "env and policy"
-        usage = f"{usage if RESULT in example['code'] else 'This replays it.'} It needs the audit's {needs}."
-        return f"jxr.replay({evaluation}, 1, {episode})", usage
+        line = f"jxr.replay(jxr.evaluate(env, policy, {code}, {options}), 1, {episode})"
+        return line, f"{usage} It needs the audit's {needs}."
 
     def _saved_beside(self, result: BaseResult) -> tuple[Path, BaseResult] | None:
         """Where it lies within the report's folder, and what loading it gives, if it is still there."""
