@@ -20,6 +20,7 @@ from jaxrobust.core.spaces import draw_from, zeros_of
 from jaxrobust.disturbances import RandomAction, RandomObservation
 from jaxrobust.disturbances.protocol import Chain, Disturbance
 from jaxrobust.engine.cases import Cases
+from jaxrobust.engine.team import Team
 from jaxrobust.envs.protocol import Adapter
 from jaxrobust.results.breaking import Audit
 from jaxrobust.results.findings import SHOWN, span, with_unit
@@ -112,8 +113,8 @@ class _Auditing(Search[Audit]):
 
     _computed: Audit | None = None
 
-    def compute(self, journal: Journal | None = None) -> Audit:
-        self._computed = super().compute(journal)
+    def compute(self, journal: Journal | None = None, team: Team | None = None) -> Audit:
+        self._computed = super().compute(journal, team)
         return self._computed
 
     def _run_into(self, path: Path, adapter: Adapter) -> Audit:
