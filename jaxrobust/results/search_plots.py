@@ -6,18 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
-from jaxrobust.results import marks
+from jaxrobust.results import layout, marks
 from jaxrobust.results.display import worded
-from jaxrobust.results.layout import (
-    colour_bar,
-    first_column,
-    legend,
-    name_rows,
-    panels,
-    suptitle,
-    text,
-    wrapped,
-)
+from jaxrobust.results.layout import panels, text, wrapped
 from jaxrobust.results.plots import title
 
 _MOST_PANELS, _MOST_POINTS, _MOST_INPUTS = 24, 4000, 40
@@ -37,12 +28,14 @@ def candidates(result: Any, ax: Any) -> np.ndarray:
         if name in result.episodes and not result.settings["tied"]:
             ax.axvline(_plottable(result.episodes[name][:1]).iloc[0], color="C3", lw=1, label="worst case")
         ax.set_xlabel(wrapped(name))
-    for each in first_column(axes):
+    for each in layout.first_column(axes):
         each.set_ylabel(text(f"mean {worded(result.settings['measure'], result.settings)}"))
     ax.scatter([], [], s=5, color="0.4", label="candidate")
-    colour_bar(dots, axes).set_label_text("round")
-    suptitle(axes, title(result, "all candidates tied" if result.settings["tied"] else "candidates tried"))
-    legend(axes)
+    layout.colour_bar(dots, axes).set_label_text("round")
+    layout.suptitle(
+        axes, title(result, "all candidates tied" if result.settings["tied"] else "candidates tried")
+    )
+    layout.legend(axes)
     return axes
 
 
@@ -64,10 +57,10 @@ def failures(result: Any, ax: Any) -> np.ndarray:
             ax.bar(totals.index, totals)
         ax.set_xlabel(wrapped(name))
         ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
-    for each in first_column(axes):
+    for each in layout.first_column(axes):
         each.set_ylabel("share of failures")
     found = result.brief().iloc[0]
-    suptitle(axes, title(result, f"fails with probability {found['probability']} {found['interval']}"))
+    layout.suptitle(axes, title(result, f"fails with probability {found['probability']} {found['interval']}"))
     return axes
 
 
@@ -81,11 +74,11 @@ def indices(result: Any, ax: Any) -> Any:
     for place in places[rows["total"].isna()]:
         ax.text(0.02, place, "unresolved", va="center", transform=ax.get_yaxis_transform())
     ax.set_xlim(left=0)
-    name_rows(ax, rows["input"], 0.4)
+    layout.name_rows(ax, rows["input"], 0.4)
     ax.set_xlabel(text(f"share of the variance of {worded(result.settings['measure'], result.settings)}"))
     some = f", the greatest {len(rows)} of {len(result.summary)}" * (len(rows) < len(result.summary))
     ax.set_title(title(result, f"Sobol indices{some}"))
-    legend(ax)
+    layout.legend(ax)
     return ax
 
 
