@@ -255,3 +255,42 @@ def test_loading_imports_no_training_library_and_leaves_logging_alone():
         "assert not {'rejax', 'distrax', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, ROOT / "envs/thermostat/ppo"], check=True)
+
+
+@jax.custom_jvp
+def rounded(x):
+    return jnp.round(x)
+
+
+rounded.defjvp(lambda xs, changes: (rounded(*xs), jnp.cos(xs[0]) * changes[0]))
+
+
+@jax.custom_vjp
+def signs(x, count):
+    return jnp.sign(x) * count, count + 1
+
+
+signs.defvjp(lambda x, count: (signs(x, count), x), lambda x, pulls: (pulls[0] / (1 + x**2), None))
+
+
+@jax.custom_jvp
+def root(x):
+    return jnp.sqrt(x)
+
+
+root.defjvp(lambda xs, changes: (root(*xs), changes[0] / xs[0]))  # Infinite at 0.
+
+
+@pytest.mark.parametrize(
+    "layer", [rounded, lambda x: signs(x, 2)[0], lambda x: rounded(x) + root(lax.stop_gradient(0 * x))]
+)
+def test_custom_derivatives_are_kept(layer, tmp_path):
+    policy = jxr.Policy(lambda w, x, key: layer(w * x).sum(keepdims=True), jnp.array([9.0, -7.0, 5.0]))
+    loaded = jxr.load_policy(jxr.save_policy(policy, tmp_path, "Pendulum-v1"))
+    (values, gradients), (expected_values, expected) = (
+        jax.vmap(jax.value_and_grad(lambda x, each=each: each(x)[0]))(OBSERVATIONS[:, :3])
+        for each in (loaded, policy)
+    )
+    assert np.abs(expected).mean() > 1
+    np.testing.assert_array_equal(values, expected_values)
+    np.testing.assert_allclose(gradients, expected, rtol=1e-5)

@@ -4,8 +4,10 @@ Unlike `jax.export`'s programs, a graph does not expire, can be mapped and diffe
 nothing outside the table of operations.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, cast
 
 import jax
@@ -16,6 +18,7 @@ from jax.extend import core
 from jaxrobust.core.draws import is_key
 from jaxrobust.core.errors import InputError, unknown
 from jaxrobust.core.fields import named_fields
+from jaxrobust.core.spaces import is_float
 from jaxrobust.policies.formats.saved import operations
 
 MAX_STEPS = 100_000
@@ -29,6 +32,7 @@ _BODY = {
     "jit": "jaxpr",
     "remat2": "jaxpr",
 }
+_CUSTOM_RULES = ("custom_jvp_call", "custom_vjp_call")
 _HINTS = ("optimization_barrier", "xla_metadata_value")  # For the compiler; they change no value.
 _REDUCTIONS = {"add": "reduce_sum", "max": "reduce_max", "min": "reduce_min", "or": "reduce_or"}
 
@@ -93,6 +97,7 @@ class _Writer:
     def __init__(self, constants: dict[str, Any]) -> None:
         self.steps: list[Any] = []
         self._constants, self._count = constants, itertools.count()
+        self._in_rule = False  # A derivative rule usually calls its own function again.
 
     def call(self, jaxpr: Any, operands: Sequence[Any]) -> list[Any]:
         constants = [self._constant(value) for value in jaxpr.consts]
@@ -110,6 +115,11 @@ class _Writer:
 
     def _equation(self, equation: Any, operands: list[Any]) -> list[Any]:
         name = equation.primitive.name
+        if name in _CUSTOM_RULES and not self._in_rule and not _is_from_jax(equation):
+            self._in_rule = True
+            results = self.call(_with_its_rule(equation), operands)
+            self._in_rule = False
+            return results
         if name in _BODY:
             return self.call(equation.params[_BODY[name]], operands)
         if name in _HINTS:
@@ -142,6 +152,39 @@ class _Writer:
         )
         self._constants[name] = value
         return f"constants.{name}"
+
+
+def _is_from_jax(equation: Any) -> bool:
+    """JAX's own rules, such as ReLU's, agree with the plain derivative wherever there is one."""
+    source = equation.params["call_jaxpr"].debug_info.func_filename
+    return Path(source or "").is_relative_to(Path(jax.__file__).parent)
+
+
+def _with_its_rule(equation: Any) -> Any:
+    """A jaxpr with the values of a call, whose plain first derivative is the call's custom one.
+
+    It is f(x) + J(x)·(x − x) with the gradient stopped everywhere but at the first x in the brackets.
+    """
+
+    def original(*operands: Any) -> list[jax.Array]:
+        return equation.primitive.bind(*operands, **equation.primitive.get_bind_params(equation.params))
+
+    def expanded(*operands: Any) -> list[jax.Array]:
+        fixed, held = jax.lax.stop_gradient(operands), equation.params["num_consts"]
+        values, pull = jax.vjp(functools.partial(original, *fixed[:held]), *fixed[held:])
+        zeros = [np.zeros(y.shape, jax.typeof(y).to_tangent_aval().dtype) for y in values]
+        offsets = [
+            x - at if is_float(x) else np.zeros(x.shape, jax.dtypes.float0)
+            for x, at in zip(operands[held:], fixed[held:], strict=True)
+        ]
+        [changes] = jax.vjp(pull, zeros)[1](tuple(offsets))  # A custom_vjp has no forward mode.
+        # A change is 0, or NaN where the derivative is infinite.
+        return [
+            y + jnp.where(change == 0, change, 0) if is_float(y) else y
+            for y, change in zip(values, changes, strict=True)
+        ]
+
+    return jax.make_jaxpr(expanded)(*(atom.aval for atom in equation.invars))
 
 
 def _combiners(jaxpr: Any) -> list[str]:
