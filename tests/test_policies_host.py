@@ -173,3 +173,15 @@ def test_an_sme_rl_model_is_probed_in_its_own_shapes(shared):
     env, _ = jxr.make("SME-v0", n_state_channels=8, n_action_channels=4)
     ours, theirs = (jxr.probe(env, p, probes=64) for p in (jxr.load_policy(shared / "agents/ppo-sme"), model))
     np.testing.assert_allclose(ours.actions, theirs.actions, atol=1e-5)
+
+
+@pytest.mark.parametrize("memory", [0.3, 0.9])
+def test_a_filter_in_front_of_a_discrete_choice_is_refused(memory):
+    average = np.zeros(4)
+
+    def smoothed(observation):
+        average[:] = memory * average + (1 - memory) * np.asarray(observation)
+        return int(average[2] + average[3] >= 0)
+
+    with pytest.raises(jxr.InputError, match="keeps state"):
+        returns(smoothed, "CartPole-v1")

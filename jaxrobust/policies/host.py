@@ -1,6 +1,7 @@
 """Policies that are not written in JAX. The compiled loop hands each step's observations to Python."""
 
 import dataclasses
+import functools
 import random
 import threading
 import warnings
@@ -166,12 +167,13 @@ class _Function:
 
 def try_out(batch: Callable[[Any], Any], observation: Any, action: Any, samples: bool) -> bool:
     """Run on made-up observations, so that a fault shows before any episode. Returns whether it samples."""
-    generators, examples = _global_generators(), _examples(observation)
-    answers = [_attempt(batch, jax.tree.map(lambda x: np.stack([x] * 3), each)) for each in examples * 2]
+    generators, batches = _global_generators(), _trial_batches(observation)
+    # The second time in reverse, so that each follows another batch than before.
+    answers = [_attempt(batch, jax.tree.map(np.copy, each)) for each in batches + batches[::-1]]
     if all(isinstance(answer, Exception) for answer in answers):
         raise answers[0]
     samples = samples or generators != _global_generators()
-    for first, second in zip(answers[: len(examples)], answers[len(examples) :], strict=True):
+    for first, second in zip(answers[: len(batches)], reversed(answers), strict=False):
         if isinstance(first, Exception):
             continue
         if any(np.asarray(x).dtype.kind not in "biuf" for x in jax.tree.leaves(first)):
@@ -183,7 +185,8 @@ def try_out(batch: Callable[[Any], Any], observation: Any, action: Any, samples:
                 f"but one action is {shapes_of(action)}."
             )
         pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=False)
-        if not (samples or all(np.allclose(a, b, equal_nan=True) for a, b in pairs)):
+        agree = not isinstance(second, Exception) and all(np.allclose(a, b, equal_nan=True) for a, b in pairs)
+        if not (samples or agree):
             raise InputError(TWO_ANSWERS)
     return samples
 
@@ -211,6 +214,21 @@ def _examples(observation: Any) -> list[Any]:
         jax.tree.map(lambda x, value=value: np.full(x.shape, value, x.dtype), observation)
         for value in (0.5, 0, 1)
     ]
+
+
+def _trial_batches(observation: Any) -> list[Any]:
+    """Batches of three. Constant ones alone would hide a filter in front of a discrete choice."""
+    generator = np.random.default_rng(0)
+
+    def varied(bounds: tuple[float, float], x: Any) -> np.ndarray:
+        shape = (3, *x.shape)
+        values = generator.uniform(*bounds, shape) if is_float(x) else generator.integers(2, size=shape)
+        return values.astype(x.dtype)
+
+    constant = [jax.tree.map(lambda x: np.stack([x] * 3), each) for each in _examples(observation)]
+    # What is left of a large observation shows most in the answer to a small one that follows it.
+    ranges = [(0, 1), (-0.01, 0.01), (-1, 0), (0.49, 0.51), (-1, 1), (-0.1, 0.1)] * 4
+    return constant + [jax.tree.map(functools.partial(varied, bounds), observation) for bounds in ranges]
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
