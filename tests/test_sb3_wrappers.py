@@ -172,3 +172,14 @@ def test_sbx_agents_run_compiled_and_act_as_their_predict(algorithm, name, recwa
     assert not [each for each in recwarn if "runs in Python" in str(each.message)]
     sampled = jxr.evaluate(name, jxr.from_predict(model, deterministic=False), episodes=2, horizon=3)
     assert sampled.settings["actions"] == "sampled"
+
+
+@pytest.mark.parametrize("use_sde", [True, False])
+def test_an_sbx_agent_keeps_its_noise_where_its_predict_does(use_sde):
+    model = pytest.importorskip("sbx").SAC("MlpPolicy", "Pendulum-v1", use_sde=use_sde, seed=0)
+    theirs = {model.predict(np.ones(3), deterministic=False)[0].item() for _ in range(4)}
+    policy, frozen = jxr.from_predict(model, deterministic=False), jxr.ObservationDropout(1.0, fill=1.0)
+    result = jxr.evaluate("Pendulum-v1", policy, frozen, baseline=False, episodes=2, horizon=4, record=2)
+    actions = result.trajectories.filter(regex="^action").to_numpy().reshape(2, 4)
+    assert len(set(actions[0])) == len(theirs) == (1 if use_sde else 4)
+    assert actions[0, 0] != actions[1, 0]

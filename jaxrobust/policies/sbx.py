@@ -54,4 +54,6 @@ def compiled(model: Any, deterministic: bool) -> Policy:
         theirs, _ = model.predict(example, deterministic=True)
     if not np.allclose(ours, theirs, _TOLERANCE, _TOLERANCE):
         raise InputError(f"Compiled, this {type(model).__name__} does not act as its predict does.")
-    return Policy(apply, name=type(model).__name__)
+    # With gSDE, `predict` keeps its noise key. Each episode here stands for one such agent.
+    keeps_key = not deterministic and bool(getattr(policy, "use_sde", False))
+    return Policy(apply, name=type(model).__name__, keeps_key=keeps_key)
