@@ -160,9 +160,11 @@ OWN, OTHER = statistics(1), statistics(5)
     ],
     ids=" ".join,
 )
-def test_statistics_are_found(files, lay_out):
+def test_statistics_are_found(files, lay_out, recwarn):
     # (2, 1, -9) becomes (0.5, 0, -1): less the mean, over the deviation, clipped.
     assert load_policy(lay_out(files))(np.array([2, 1, -9])) == pytest.approx(0.05 - 0.3)
+    is_borrowed = next(iter(files)) in ("best_model.zip", "rl_model_50_steps.zip")
+    assert any("later in training" in str(each.message) for each in recwarn) == is_borrowed
 
 
 @pytest.mark.parametrize(

@@ -13,12 +13,15 @@ from jaxrobust.policies.formats.sb3.archive import is_other_zip
 
 MAX_CONFIG_BYTES = 64 << 10
 
-# The files that EvalCallback and CheckpointCallback write during a run.
-_SNAPSHOT = re.compile(r"best_model|.*_\d+_steps")
 _AGENT_NAME = re.compile(r"(?:[a-z][a-z\d_]*[-_])?([A-Z][A-Za-z\d]*-v\d+)")  # Such as ppo-CartPole-v1.
 _VECNORMALIZE = re.compile(r"vec[_-]?norm(ali[sz](e|ation))?([_-]?stats)?", re.IGNORECASE)
 _ZOO_CONFIG_START = b"!!python/object/apply:collections.OrderedDict"
 _UNSET: tuple[object, ...] = ("", "0", "false", "False", "null", "None", "~", [], {})
+
+
+def is_snapshot(file: Path) -> bool:
+    """Whether EvalCallback or CheckpointCallback wrote it during a run."""
+    return bool(re.fullmatch(r"best_model|.*_\d+_steps", file.stem))
 
 
 def holds_checkpoint(path: Path) -> bool:
@@ -46,7 +49,7 @@ def find_checkpoint(path: Path) -> Path:
 def zoo_config(checkpoint: Path, name: str = "config.yml") -> dict[str, Any]:
     """The settings that the RL Zoo recorded for this run, as text, without those that are off."""
     files = [checkpoint.parent / checkpoint.stem / name]
-    if _SNAPSHOT.fullmatch(checkpoint.stem):
+    if is_snapshot(checkpoint):
         in_subfolders = list(checkpoint.parent.glob(f"*/{name}"))
         files += in_subfolders if len(in_subfolders) == 1 else []
     # A Hugging Face upload has it beside the zip, where any other program may keep such a file too.
@@ -62,7 +65,7 @@ def environment_id(checkpoint: Path) -> str:
         raise InputError("It was trained with env_kwargs, so give its environment yourself.", about="env")
     if isinstance(arguments.get("env"), str):
         return arguments["env"]
-    named = _finals(_agents(checkpoint.parent)) if _SNAPSHOT.fullmatch(checkpoint.stem) else [checkpoint]
+    named = _finals(_agents(checkpoint.parent)) if is_snapshot(checkpoint) else [checkpoint]
     if len(named) == 1 and (match := _AGENT_NAME.fullmatch(named[0].stem)):
         return match[1]
     raise InputError("It does not say which environment it is for, so give one.", about="env")
@@ -86,11 +89,11 @@ def nearby_statistics(checkpoint: Path) -> tuple[list[Path], Path | None]:
     if not files:
         return [], None
     finals = _finals(_agents(folder))
-    if not _SNAPSHOT.fullmatch(checkpoint.stem):
+    if not is_snapshot(checkpoint):
         beside = [file for file in files if file.parent == folder]
         files = [file for file in beside if not any(_is_named_after(file, agent) for agent in finals)]
     # Another snapshot's statistics show that the run was normalised, but date from another moment.
-    whole_run = [file for file in files if not _SNAPSHOT.fullmatch(file.stem)]
+    whole_run = [file for file in files if not is_snapshot(file)]
     return files, whole_run[0] if len(whole_run) == 1 and len(finals) <= 1 else None
 
 
@@ -99,7 +102,7 @@ def _agents(folder: Path) -> list[Path]:
 
 
 def _finals(agents: list[Path]) -> list[Path]:
-    return [agent for agent in agents if not _SNAPSHOT.fullmatch(agent.stem)]
+    return [agent for agent in agents if not is_snapshot(agent)]
 
 
 def _statistics_files(folder: Path) -> list[Path]:

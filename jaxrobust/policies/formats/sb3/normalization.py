@@ -32,6 +32,13 @@ def find_statistics(path: Path, used: bool | None) -> Path | None:
             return None
         candidates, certain = folders.nearby_statistics(path)
         if certain:
+            if folders.is_snapshot(path):
+                warnings.warn(
+                    f"{path.name} has no VecNormalize statistics of its own, so it gets {certain}. Those may "
+                    "be from later in training, and the agent may then score otherwise than it did at the "
+                    "time. Pass normalization=PATH to choose.",
+                    stacklevel=4,
+                )
             return certain
     if candidates:
         files = listing(candidates)
