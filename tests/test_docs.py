@@ -18,16 +18,32 @@ EXTRAS = {
     "interop.md": ["mujoco_playground", "stable_baselines3"],
     "other-formats.md": ["onnx", "torch"],
     "robots.md": ["mujoco"],
+    "README.md": ["mujoco"],
     "training.md": ["rejax"],
+    "tutorial.md": ["pygame", "rejax"],
+}
+# These take minutes as written, so the same code runs with less work.
+SHORTENED = {
+    "README.md": {"audit envs/hopper/ppo": "audit envs/hopper/ppo include=torso_mass"},
+    "tutorial.md": {
+        'include="observation"': 'include=["ObservationDropout", "ObservationStuck", "LearnedAttack"]',
+        '"seeds": 5': '"seeds": 2',
+        "409_600": "2_048",
+        '["ObservationDropout", "LearnedAttack"]': '"ObservationDropout"',
+    },
 }
 # .ci/run installs and tests, and test_ui_server.py starts the page, which never ends by itself.
 RUN_ELSEWHERE = ("python3 -m venv ", "pip install ", "jaxrobust ui")
+NOT_CODE = ("text", "{eval-rst}", "{include}", "{toctree}")  # Output, and Sphinx's directives.
 
 
 def examples(page):
     """Its files by name, its Python as one program, and its commands. A block headed `# NAME` is a file."""
     content = page.read_text("utf-8")
-    blocks = re.findall(r"^```(\w+)\n(.*?)^```", content, re.S | re.M)
+    for written, shorter in SHORTENED.get(page.name, {}).items():
+        assert content.count(written) == 1, written
+        content = content.replace(written, shorter)
+    blocks = re.findall(r"^```(\w+|\{.+?\})[^\n]*\n(.*?)^```", content, re.S | re.M)
     assert content.count("```") == 2 * len(blocks), "A block is indented, or names no language."
     files, program, commands = {}, "", []
     for language, text in blocks:
@@ -41,7 +57,7 @@ def examples(page):
                 shlex.split(line, comments=True) for line in lines if not line.startswith(RUN_ELSEWHERE)
             ]
         else:
-            assert language == "text", f"Nothing runs this block:\n{text}"
+            assert language in NOT_CODE, f"Nothing runs this block:\n{text}"
     return files, program, list(filter(None, commands))
 
 
@@ -70,7 +86,8 @@ def test_examples_run(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    links = r'(?:\]\(|<img src=")(?!https?:)([^)#"]*)#?([^)"]*)'
+    for target, anchor in re.findall(links, page.read_text("utf-8")):
         file = page.parent / target if target else page
         assert file.exists(), target
         if anchor:
@@ -80,7 +97,13 @@ def test_links_lead_somewhere(page):
             ]
 
 
-def test_the_reference_lists_every_public_name():
-    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
-    listed = set(re.findall(r"`(\w+)`", " ".join(rows)))
-    assert listed == set(jaxrobust.__all__)
+@pytest.mark.slow
+def test_the_site_builds_without_a_warning_and_lists_every_public_name(tmp_path):
+    inventory = pytest.importorskip("sphinx.util.inventory")
+    command = [sys.executable, "-m", "sphinx", "-W", "-q", ROOT / "docs", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    objects = inventory.InventoryFile.loads((tmp_path / "objects.inv").read_bytes(), uri="").data
+    listed = {name for kind in ("py:function", "py:class", "py:exception") for name in objects.get(kind, ())}
+    modules = {"agents", "disturbances", "measures", "results", "scenarios"}
+    assert {f"jaxrobust.{name}" for name in set(jaxrobust.__all__) - modules} <= listed
