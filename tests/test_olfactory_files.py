@@ -107,6 +107,24 @@ def test_unusable_files_are_refused_by_name(tmp_path):
     refused(tmp_path / "plume.h5", "cannot be read")
 
 
+@pytest.mark.parametrize(
+    ("name", "sound", "damaged", "message"),
+    [
+        ("data.npy", b"}", b"\0", "data.npy cannot be read.*header is damaged"),
+        ("data.npy", b"(12, 5", b"(-9, 5", "data.npy cannot be read"),
+        ("start_probabilities.npy", b"}", b" ", "start_probabilities.npy cannot be read.*header is damaged"),
+        ("plume.h5", b"SNOD", b"SNOW", "plume.h5 cannot be read as HDF5"),
+        ("plume.h5", b"odor", b"odo\xff", "plume.h5 cannot be read as HDF5"),
+    ],
+)
+def test_a_damaged_header_is_reported_with_its_file(name, sound, damaged, message, tmp_path):
+    folder = Olfactory(PLUME.astype(float), (2, 0)).save(tmp_path, "damaged")
+    data = hdf5(folder, {"odor": PLUME}) if name == "plume.h5" else None
+    (folder / name).write_bytes((folder / name).read_bytes().replace(sound, damaged, 1))
+    with pytest.raises(InputError, match=message):
+        Olfactory.load(folder, data)
+
+
 def test_a_folder_saved_by_olfactory_navigation_loads(shared, tmp_path):
     frames = np.random.default_rng(0).random((3, 27, 123)) * 4e-6
     with pytest.raises(InputError, match=r"nose_data_27_123\.h5, is not on this machine"):

@@ -5,13 +5,14 @@ import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
 from jaxrobust.core.errors import InputError, unknown
-from jaxrobust.core.paths import expanded
+from jaxrobust.core.paths import DAMAGE, expanded
 
 READ_AHEAD = 16  # Chunks at a time, where reading one costs nearly as much.
 COLUMNS_AT_ONCE = 16  # Of a file in Fortran order. So few are turned into rows within a core's cache.
@@ -109,7 +110,7 @@ def _open_file(path: Path, layers: Any) -> dict[str, Frames]:
     if not path.is_file():
         raise InputError(f"There is no plume file {path}.")
     if path.suffix.lower() == ".npy":
-        array = _map_npy(path)
+        array = map_npy(path)
         fortran = not array.flags.c_contiguous
         read = _read_columns if fortran else _read_npy
         return _split_layers(Frames(array.shape, partial(read, path), fortran), layers)
@@ -117,24 +118,26 @@ def _open_file(path: Path, layers: Any) -> dict[str, Frames]:
         return _open_hdf5(path, file, layers)
 
 
-def _map_npy(path: Path) -> np.ndarray:
+def map_npy(path: Path) -> np.ndarray:
     try:
         return np.lib.format.open_memmap(path, mode="r")
-    except (OSError, ValueError) as error:
+    except (SyntaxError, TokenError):  # NumPy parses the header as Python.
+        raise InputError(f"{path} cannot be read as a NumPy array: its header is damaged.") from None
+    except (OSError, *DAMAGE) as error:
         raise InputError(f"{path} cannot be read as a NumPy array of numbers: {error}") from None
 
 
 def _read_npy(path: Path, index: Any) -> np.ndarray:
     # A fresh map for each read, because a lasting one would keep every page that was read resident.
-    return np.array(_map_npy(path)[index])
+    return np.array(map_npy(path)[index])
 
 
 def _read_columns(path: Path, index: Any) -> np.ndarray:
     """In Fortran order every frame touches the whole file, but a few columns touch only their part."""
-    values = np.empty_like(_map_npy(path)[index], order="C", subok=False)
+    values = np.empty_like(map_npy(path)[index], order="C", subok=False)
     for first in range(0, values.shape[-1], COLUMNS_AT_ONCE):
         columns = ..., slice(first, first + COLUMNS_AT_ONCE)
-        values[columns] = _map_npy(path)[index][columns]
+        values[columns] = map_npy(path)[index][columns]
     return values
 
 
@@ -143,7 +146,9 @@ def _hdf5(path: Path) -> Iterator[h5py.File]:
     try:
         with h5py.File(path) as file:
             yield file
-    except (OSError, KeyError) as error:
+    except InputError:
+        raise
+    except (OSError, *DAMAGE) as error:
         raise InputError(f"{path} cannot be read as HDF5: {error}") from None
 
 

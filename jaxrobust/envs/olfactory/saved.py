@@ -11,7 +11,7 @@ import numpy as np
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.folders import OVERWRITE, OutputFolder
 from jaxrobust.core.paths import as_path, expanded
-from jaxrobust.envs.olfactory.frames import open_plume
+from jaxrobust.envs.olfactory.frames import map_npy, open_plume
 from jaxrobust.envs.olfactory.geometry import Layout
 
 MAX_BYTES = 2**20
@@ -127,6 +127,6 @@ def _start_zone(path: Path, start_type: str) -> Any:
     try:
         if edges:
             return np.array(edges, dtype=int).reshape(-1, 2)
-        return np.load(path.with_name(_STARTS))
-    except (OSError, ValueError, EOFError) as error:
+        return np.array(map_npy(path.with_name(_STARTS)))
+    except (OverflowError, ValueError) as error:
         raise InputError(f"The start zone {start_type!r} of {path} cannot be read: {error}") from None
