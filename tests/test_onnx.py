@@ -125,7 +125,7 @@ DOUBLING = "c0 = Constant <value = int64[1] {1}> () " + " ".join(
         (simple("b = Relu(a) a = Add(x, b)"), "depends on itself"),
         (simple("b = Relu(x)"), "never computed"),
         (simple("a = Relu(w)"), "depends on an observation"),
-        (simple("a = MatMul(w, x)"), "damaged"),
+        (simple("a = MatMul(w, x)"), "damaged.*the MatMul that gives 'a' fails"),
         (simple("a = Relu(x)", opset=99), "opset 99"),
         (simple(f"{HUGE} c = ConstantOfShape(n) a = Add(x, c)"), "more than 268,435,456"),
         (simple(f"{HUGE} a = Tile(x, n)"), "more than 268,435,456"),

@@ -294,3 +294,13 @@ def test_custom_derivatives_are_kept(layer, tmp_path):
     assert np.abs(expected).mean() > 1
     np.testing.assert_array_equal(values, expected_values)
     np.testing.assert_allclose(gradients, expected, rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")  # They would be printed.
+def test_damaged_weights_give_one_error_and_print_nothing(tmp_path):
+    policy = jxr.Policy(lambda w, x, key: sum(w) @ x, [np.full((1, 3), 0.1 * n) for n in range(40)])
+    for file in jxr.save_policy(policy, tmp_path, "Pendulum-v1").glob("weights/**/d/*"):
+        file.write_bytes(file.read_bytes()[::-1])
+    for _ in range(10):  # Whether a read is left over is a race.
+        with pytest.raises(jxr.InputError, match="weights cannot be read"):
+            jxr.load_policy(tmp_path)

@@ -202,6 +202,7 @@ def test_agents_without_statistics_act_on_raw_observations(files, lay_out):
         ({"m.zip": RAW, "m/config.yml": "a: [b"}, "config.yml is damaged"),
         ({"m.zip": b""}, "not a Stable-Baselines3 checkpoint"),
         ({"m.zip": RAW[:-30]}, "damaged"),
+        ({"m.zip": RAW[:50] + RAW[58:]}, "damaged.*bytes are missing"),
         ({"m.zip": "version https://git-lfs.github.com/spec/v1\n"}, "not a zip file"),
         ({"m.zip": packed({"notes.txt": ""})}, "no policy.pth"),
         ({"m.zip": packed({"run/m.zip": RAW})}, "Unpack it first"),

@@ -1,9 +1,10 @@
 """Orbax checkpoints, in which saved policies and brax keep their arrays."""
 
 import contextlib
+import functools
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,35 @@ def orbax_checkpointer() -> Iterator[Any]:
     try:
         import orbax.checkpoint as ocp
 
-        with ocp.PyTreeCheckpointer() as checkpointer:
+        handler = ocp.PyTreeCheckpointHandler(type_handler_registry=_one_array_at_a_time())
+        with ocp.Checkpointer(handler) as checkpointer:
             yield checkpointer
     finally:
         logging.root.removeHandler(placeholder)
+
+
+class _InTurn:
+    """Orbax reads all arrays at once. After one fails, each read that is left prints a traceback."""
+
+    async def metadata(self, infos: Sequence[Any]) -> list[Any]:
+        read = super().metadata  # type: ignore[misc]
+        return [(await read([info]))[0] for info in infos]
+
+    async def deserialize(self, infos: Sequence[Any], args: Sequence[Any]) -> list[Any]:
+        read = super().deserialize  # type: ignore[misc]
+        return [(await read([info], [arg]))[0] for info, arg in zip(infos, args, strict=True)]
+
+
+@functools.cache
+def _one_array_at_a_time() -> Any:
+    from orbax.checkpoint import type_handlers as handlers
+
+    kinds = {
+        np.ndarray: handlers.NumpyHandler,
+        jax.Array: handlers.ArrayHandler,
+        **dict.fromkeys((int, float, np.number), handlers.ScalarHandler),
+    }
+    return handlers.create_type_handler_registry(
+        *((kind, type(base.__name__, (_InTurn, base), {})()) for kind, base in kinds.items()),
+        (str, handlers.StringHandler()),
+    )

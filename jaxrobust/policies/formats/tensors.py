@@ -82,6 +82,8 @@ class Tensors:
 
 def extract(archive: ZipFile, name: str, limit: int) -> bytes:
     member = archive.getinfo(name)
+    if member.header_offset < 0:
+        raise ValueError("some of its bytes are missing")
     check_size(f"Unpacked, its {name!r}", member.file_size, limit)
     # zipfile bounds the output of these two methods alone, and only when it is given a size.
     if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):

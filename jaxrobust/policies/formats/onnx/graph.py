@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrobust.core.errors import InputError
-from jaxrobust.core.paths import check_size
+from jaxrobust.core.paths import DAMAGE, check_size
 from jaxrobust.policies.formats.onnx.layers import LAYERS
 from jaxrobust.policies.formats.onnx.operations import OPERATIONS, Node, check_elements
 
@@ -190,8 +190,13 @@ def _computed(node: Node, operands: list[Any]) -> list[Any]:
     is_small = (
         all(isinstance(x, np.ndarray) for x in arrays) and sum(x.size for x in arrays) <= _MOST_IN_NUMPY
     )
-    with np.errstate(all="ignore"):
-        results = _KNOWN[node.kind](node._replace(xp=np if is_small else jnp), *operands)
+    try:
+        with np.errstate(all="ignore"):
+            results = _KNOWN[node.kind](node._replace(xp=np if is_small else jnp), *operands)
+    except InputError:
+        raise
+    except DAMAGE as error:
+        raise ValueError(f"the {node.kind} that gives {node.outputs[0]!r:.40} fails: {error}") from error
     results = [
         np.asarray(x) if isinstance(x, np.generic) else x
         for x in (results if isinstance(results, tuple) else [results])

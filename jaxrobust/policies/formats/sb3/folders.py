@@ -41,7 +41,9 @@ def find_checkpoint(path: Path) -> Path:
     agents = _agents(path)
     choices = _finals(agents) or agents
     if len(choices) != 1:
-        found = f"several agents ({listing(choices)})" if choices else "no checkpoint"
+        found = (
+            f"several agents ({listing(choices)})" if choices else "no checkpoint (a zip with a policy.pth)"
+        )
         raise InputError(f"This folder holds {found}. Give the path of one agent's zip.")
     return choices[0]
 
