@@ -79,7 +79,9 @@ class Public(SphinxDirective):
         }
         lines = [".. autosummary::", "   :nosignatures:", "", *(f"   ~{name}" for name in names), ""]
         for name, value in names.items():
-            if inspect.isclass(value):
+            if inspect.isclass(value) and {jaxrobust.Disturbance, jaxrobust.Measure} & {*value.__mro__[1:]}:
+                lines += [f".. autoclass:: {name}", ""]  # Only jaxrobust calls its methods.
+            elif inspect.isclass(value):
                 bases = ["   :show-inheritance:"] if value.__base__ in public.values() else []
                 lines += [f".. autoclass:: {name}", "   :members:", *bases, ""]
             else:
@@ -96,10 +98,11 @@ def as_rst(app: Sphinx, what: str, name: str, value: Any, options: Any, lines: l
     """Docstrings are plain text with `code` in backticks. An asterisk in them is only an asterisk."""
 
     def escaped(match: re.Match[str]) -> str:
-        code, letter = match.groups()
-        return r"\*" if code is None else rf"``{code}``\ {letter}" if letter else f"``{code}``"
+        before, code, after = match.groups()
+        # Markup that touches a word needs an escaped space, which is not shown.
+        return r"\*" if code is None else r"\ ".join(filter(None, [before, f"``{code}``", after]))
 
-    lines[:] = [re.sub(r"`+([^`]+)`+(\w?)|\*", escaped, line) for line in lines]
+    lines[:] = [re.sub(r"([^\s`(]?)`+([^`]+)`+(\w?)|\*", escaped, line) for line in lines]
 
 
 def skips_member(app: Sphinx, what: str, name: str, value: Any, skip: bool, options: Any) -> bool:
