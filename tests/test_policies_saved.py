@@ -304,3 +304,9 @@ def test_damaged_weights_give_one_error_and_print_nothing(tmp_path):
     for _ in range(10):  # Whether a read is left over is a race.
         with pytest.raises(jxr.InputError, match="weights cannot be read"):
             jxr.load_policy(tmp_path)
+
+
+def test_invalid_json_is_reported_with_its_file(tmp_path):
+    (tmp_path / "policy.json").write_text('{"format_version": 1,}')
+    with pytest.raises(jxr.InputError, match=r"policy\.json is not valid JSON.*line 1"):
+        jxr.load_policy(tmp_path)

@@ -1,7 +1,6 @@
 """The PPO and SAC checkpoints of brax and MuJoCo Playground, read without brax."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxrobust.core.errors import InputError
-from jaxrobust.core.paths import check_size, reading
+from jaxrobust.core.paths import reading
 from jaxrobust.policies.formats.orbax import read_checkpoint
 from jaxrobust.policies.formats.protocol import Format, Request
+from jaxrobust.policies.formats.settings import read_json
 from jaxrobust.policies.policy import Policy
 from jaxrobust.policies.situation import check_fit
 
@@ -101,8 +101,7 @@ def _read(path: Path, request: Request) -> Policy:
             raise InputError(
                 f"It has no {' or '.join(_DEFAULT_ACTIVATIONS)} to describe its network. {instead}"
             )
-        check_size(files[0].name, files[0].stat().st_size, _MAX_CONFIG_BYTES)
-        config, (statistics, weights, *_) = json.loads(files[0].read_bytes()), read_checkpoint(path)
+        config, (statistics, weights, *_) = read_json(files[0], _MAX_CONFIG_BYTES), read_checkpoint(path)
         options, network = config["network_factory_kwargs"], weights["params"]
         activation = options.get("activation", _DEFAULT_ACTIVATIONS[files[0].name])
         if activation not in _ACTIVATIONS or "hidden_0" not in network.get("MLP_0", network):

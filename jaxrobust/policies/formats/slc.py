@@ -1,6 +1,5 @@
 """The output folders of Stable Learning Control's LAC and SAC, read without its code or its pickle."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from jaxrobust.policies.formats.protocol import Format, Request, SavedEnvironmen
 from jaxrobust.policies.formats.sb3.algorithms import check_widths, read_linear, read_stack
 from jaxrobust.policies.formats.sb3.network import ACTIVATIONS, Actor, Network, as_agent
 from jaxrobust.policies.formats.sb3.spaces import SavedSpace, check_observations
+from jaxrobust.policies.formats.settings import read_json
 from jaxrobust.policies.formats.tensors import MAX_WEIGHT_BYTES, Tensors
 from jaxrobust.policies.policy import AnyPolicy
 
@@ -64,8 +64,7 @@ def _read(path: Path, request: Request) -> AnyPolicy:
 
 def _config(path: Path) -> dict[str, Any]:
     with reading(file := (_run_of(path) or path) / "config.json", "Stable Learning Control's configuration"):
-        check_size("It", file.stat().st_size, _MAX_CONFIG_BYTES)
-        return dict(json.loads(file.read_bytes()))
+        return dict(read_json(file, _MAX_CONFIG_BYTES))
 
 
 def _activation(options: dict[str, Any], setting: str) -> str:

@@ -13,6 +13,7 @@ from jaxrobust.core.errors import InputError
 from jaxrobust.core.folders import OVERWRITE, OutputFolder, reporting
 from jaxrobust.core.paths import check_size, listing
 from jaxrobust.policies.formats.orbax import MAX_WEIGHT_BYTES, orbax_checkpointer, read_checkpoint
+from jaxrobust.policies.formats.settings import read_json
 
 FORMAT_VERSION = 1
 MANIFEST = "policy.json"
@@ -66,8 +67,7 @@ def write(path: Path, description: Mapping[str, Any], arrays: Arrays, overwrite:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    check_size(MANIFEST, (folder / MANIFEST).stat().st_size, MAX_MANIFEST_BYTES)
-    manifest = json.loads((folder / MANIFEST).read_bytes())
+    manifest = read_json(folder / MANIFEST, MAX_MANIFEST_BYTES)
     if (version := manifest["format_version"]) > FORMAT_VERSION:
         raise InputError(f"It has format {version}, which needs a newer jaxrobust.")
     return manifest
