@@ -185,3 +185,14 @@ def test_a_filter_in_front_of_a_discrete_choice_is_refused(memory):
 
     with pytest.raises(jxr.InputError, match="keeps state"):
         returns(smoothed, "CartPole-v1")
+
+
+@pytest.mark.parametrize("shape", ["", "accelerator"])
+def test_python_meets_only_the_steps_of_real_episodes(shape, monkeypatch):
+    monkeypatch.setenv("JAXROBUST_SHAPE", shape)
+    met = []
+    policy = jxr.from_numpy(lambda seen: met.append(len(seen)) or (seen[:, 2] > 0) * 1, batched=True)
+    study = jxr.evaluate.prepare("CartPole-v1", policy, episodes=21)
+    met.clear()
+    lengths = study.run().episodes["length"]
+    assert sum(met) == lengths.sum() < 21 * lengths.max()

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import jax
 import matplotlib
 
 from jaxrobust.cli import outputs
@@ -21,6 +20,7 @@ from jaxrobust.engine import cluster
 from jaxrobust.results.report import Verdict, write_report
 from jaxrobust.results.result import BaseResult
 from jaxrobust.studies.machinery.contract import Study
+from jaxrobust.studies.machinery.history import titled
 
 
 def execute(root: Entry, name: str, options: argparse.Namespace) -> int:
@@ -28,7 +28,7 @@ def execute(root: Entry, name: str, options: argparse.Namespace) -> int:
     matplotlib.use("Agg")
     forget_files()
     file, answer = StudyFile.of(root, name, options.overrides), sys.stdout
-    if jax.process_count() > 1 and not (options.out or options.check):
+    if cluster.size() > 1 and not (options.out or options.check):
         raise InputError("Several processes need a folder that they share. Give it with --out.")
     with contextlib.redirect_stdout(sys.stderr):  # What users' code prints must not spoil the answer.
         execution = Execution(file, None if options.json else answer)
@@ -87,7 +87,7 @@ class Execution:
         if cluster.leads():
             say(f"Running {study.name or self._file.title}")
         if not study.sources:
-            with study.blamed():
+            with study.blamed(), titled(": ".join(filter(None, (self._file.title, study.name)))):
                 result = self._prepared[study.name].run(folder)
         with cluster.together():
             if not cluster.leads():

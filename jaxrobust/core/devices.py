@@ -1,8 +1,9 @@
-"""The devices that programs run on, and how they are compiled for a CPU."""
+"""The devices that programs run on."""
 
 import contextlib
 import functools
 import hashlib
+import os
 import pickle
 import platform
 import tempfile
@@ -19,20 +20,18 @@ from jax.experimental import serialize_executable
 from jaxlib import xla_client
 
 from jaxrobust.core.aliases import Device
-
-CPU_OPTIONS: dict[str, Any] = {
-    "xla_backend_optimization_level": 2,  # The third takes a tenth longer to compile, for nothing.
-    "xla_cpu_prefer_vector_width": 512,  # Ignored by processors with narrower vectors.
-    # Every core already has a tile, so splitting one across threads only adds hand-overs.
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-}
+from jaxrobust.core.effort import cpu_options
 
 
 def devices() -> list[Device]:
     """All local devices, unless `jax.default_device` has chosen."""
     chosen = jax.config.values["jax_default_device"]
     return jax.local_devices(backend=chosen) if chosen is None or isinstance(chosen, str) else [chosen]
+
+
+def is_accelerator(device: Device) -> bool:
+    """Whether programs take an accelerator's shape. `JAXROBUST_SHAPE=accelerator` gives it to a CPU too."""
+    return device.platform != "cpu" or os.environ.get("JAXROBUST_SHAPE") == "accelerator"
 
 
 def kept_executable(name: Any, function: Callable[..., Any], *like: jax.ShapeDtypeStruct) -> Any:
@@ -52,7 +51,7 @@ def kept_executable(name: Any, function: Callable[..., Any], *like: jax.ShapeDty
     named: Any = functools.partial(function)
     named.__name__ = f"kept_{uuid.uuid4().hex}"
     lowered = jax.jit(named, in_shardings=jax.sharding.SingleDeviceSharding(cpu)).lower(*like)
-    compiled = lowered.compile(CPU_OPTIONS)
+    compiled = lowered.compile(cpu_options())
     with contextlib.suppress(OSError):  # The cache may be read-only or full.
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
