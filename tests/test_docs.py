@@ -22,9 +22,9 @@ EXTRAS = {
     "training.md": ["rejax"],
     "tutorial.md": ["pygame", "rejax"],
 }
-# These take minutes as written, so the same code runs with less work.
+# These take minutes as written, so they run with less work.
 SHORTENED = {
-    "README.md": {"audit envs/hopper/ppo": "audit envs/hopper/ppo include=torso_mass"},
+    "README.md": {"audit envs/hopper/ppo": "audit envs/hopper/ppo --check"},
     "tutorial.md": {
         'include="observation"': 'include=["ObservationDropout", "ObservationStuck", "LearnedAttack"]',
         '"seeds": 5': '"seeds": 2',
@@ -71,7 +71,11 @@ def test_no_example_is_left_out(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=pytest.mark.long) if page.name == "tutorial.md" else page for page in PAGES],
+    ids=lambda page: page.name,
+)
 def test_examples_run(page, tmp_path):
     for module in EXTRAS.get(page.name, ()):
         pytest.importorskip(module)
