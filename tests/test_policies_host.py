@@ -175,6 +175,18 @@ def test_an_sme_rl_model_is_probed_in_its_own_shapes(shared):
     np.testing.assert_allclose(ours.actions, theirs.actions, atol=1e-5)
 
 
+@pytest.mark.parametrize("memory", [0.3, 0.9])
+def test_a_filter_in_front_of_a_discrete_choice_is_refused(memory):
+    average = np.zeros(4)
+
+    def smoothed(observation):
+        average[:] = memory * average + (1 - memory) * np.asarray(observation)
+        return int(average[2] + average[3] >= 0)
+
+    with pytest.raises(jxr.InputError, match="keeps state"):
+        returns(smoothed, "CartPole-v1")
+
+
 @pytest.mark.parametrize("shape", ["", "accelerator"])
 def test_python_meets_only_the_steps_of_real_episodes(shape, monkeypatch):
     monkeypatch.setenv("JAXROBUST_SHAPE", shape)

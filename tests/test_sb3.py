@@ -160,9 +160,11 @@ OWN, OTHER = statistics(1), statistics(5)
     ],
     ids=" ".join,
 )
-def test_statistics_are_found(files, lay_out):
+def test_statistics_are_found(files, lay_out, recwarn):
     # (2, 1, -9) becomes (0.5, 0, -1): less the mean, over the deviation, clipped.
     assert load_policy(lay_out(files))(np.array([2, 1, -9])) == pytest.approx(0.05 - 0.3)
+    is_borrowed = next(iter(files)) in ("best_model.zip", "rl_model_50_steps.zip")
+    assert any("later in training" in str(each.message) for each in recwarn) == is_borrowed
 
 
 @pytest.mark.parametrize(
@@ -200,6 +202,7 @@ def test_agents_without_statistics_act_on_raw_observations(files, lay_out):
         ({"m.zip": RAW, "m/config.yml": "a: [b"}, "config.yml is damaged"),
         ({"m.zip": b""}, "not a Stable-Baselines3 checkpoint"),
         ({"m.zip": RAW[:-30]}, "damaged"),
+        ({"m.zip": RAW[:50] + RAW[58:]}, "damaged.*bytes are missing"),
         ({"m.zip": "version https://git-lfs.github.com/spec/v1\n"}, "not a zip file"),
         ({"m.zip": packed({"notes.txt": ""})}, "no policy.pth"),
         ({"m.zip": packed({"run/m.zip": RAW})}, "Unpack it first"),
