@@ -87,5 +87,6 @@ def _reading_as(reading: Any, signal: Any) -> Any:
 
 def _reading(disturbance: Disturbance, signal: Any) -> Any:
     if is_float(signal):
-        raise InputError(f"{type(disturbance).__name__} is for discrete readings. Use ObservationDropout.")
+        kind = type(disturbance).__name__
+        raise InputError(f"{kind} is for discrete readings. Use ObservationDropout.", about=kind)
     return signal[0]
