@@ -12,6 +12,7 @@ import pytest
 from toys import Clock, echo
 
 import jaxrobust as jxr
+from jaxrobust.core.effort import Effort
 from jaxrobust.engine import runner
 from jaxrobust.engine.tiling import Tiling, choose_tiling
 
@@ -134,3 +135,16 @@ def test_a_chaotic_task_replays_exactly_in_an_accelerators_shape_and_elsewhere(
         elsewhere = jxr.replay(jxr.load(tmp_path / "result"), 0, 3).trajectory
     assert len(elsewhere) == 70
     pd.testing.assert_frame_equal(elsewhere[:4], first[:4], atol=1e-3)
+
+
+def test_the_effort_of_compiling_changes_no_episode_and_a_saved_result_keeps_its_own(laid_out, tmp_path):
+    env, _ = jxr.make("SME-v0", n_state_channels=4, n_action_channels=2)
+    usual = study().episodes
+    for effort in Effort.LEAST, Effort.SOME:
+        laid_out(Tiling(16, 128, effort=effort.value))
+        pd.testing.assert_frame_equal(study().episodes, usual)
+        chaotic = jxr.evaluate(
+            env, lambda seen: jax.nn.sigmoid(3 * seen[:2] - seen[2:4]), episodes=4, horizon=60
+        )
+        chaotic.save(folder := tmp_path / effort.name)
+        assert all(jxr.replay(jxr.load(folder), 0, n).matches for n in range(4))

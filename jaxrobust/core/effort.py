@@ -28,7 +28,7 @@ class Effort(enum.IntEnum):
     """The value is LLVM's level of optimisation. Its third takes a tenth longer to compile, for nothing."""
 
     LEAST = 0  # Compiles five times as fast as FULL, and runs three to eight times as slowly.
-    SOME = 1  # Compiles about twice as fast, and runs a little slower.
+    SOME = 1  # Compiles about twice as fast, and runs up to a third slower.
     FULL = 2
 
 

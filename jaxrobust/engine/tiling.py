@@ -36,7 +36,7 @@ _MOST_TOGETHER = 32
 _WORTH_SHARING = 1 << 19  # Draws in a job. Fewer are not worth a program for each number of conditions.
 _MANY_DRAWS = 8  # On a step.
 _WEIGHTS_A_DRAW, _VALUES_A_DRAW = 300, 100  # Each takes about as long as one draw.
-_MOST_WORK = 1 << 25, 1 << 30  # Values computed in a job, for the least effort and for some.
+_WORK_FOR_LEAST_EFFORT, _WORK_FOR_SOME_EFFORT = 1 << 25, 1 << 33  # Values computed in a job, at most.
 _TURNS = 10  # A guess, for a `while_loop`.
 
 
@@ -111,10 +111,13 @@ def for_one_tile(tiling: Tiling, conditions: int, episodes: int) -> Tiling:
 
 
 def _effort(program: Program, steps: float) -> Effort:
-    """The least that makes running take no longer than is saved in compiling, even over many calls."""
+    """The least that loses far less time in running than it saves in compiling."""
     (draws, values), weights = _work(program), sum(operand.size for operand in program.operands)
-    work = steps * (values + _VALUES_A_DRAW * (draws + weights / _WEIGHTS_A_DRAW))
-    return Effort(sum(work > most for most in _MOST_WORK)) if rewrites_are_on() else Effort.FULL
+    plain = steps * (values + _VALUES_A_DRAW * draws)
+    products = steps * weights * _VALUES_A_DRAW / _WEIGHTS_A_DRAW  # Only the least effort slows these.
+    if plain > _WORK_FOR_SOME_EFFORT or not rewrites_are_on():
+        return Effort.FULL
+    return Effort.SOME if plain + products > _WORK_FOR_LEAST_EFFORT else Effort.LEAST
 
 
 def _most_lanes(program: Program, wanted: int | None) -> int:

@@ -1,13 +1,18 @@
 """The command line from start to exit, each time in a new process."""
 
+import compileall
 import os
 import shlex
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
-from benchmarks.timing import ROOT, case, timed
+import numpy as np
 
+from benchmarks.timing import ROOT, beside, case, timed
+
+RELEASE = "cd9de3d"
 SWEEP = "run thermostat 'disturbance={sweep: {ObservationNoise: {std: [0.1, 0.3]}}}'"
 EVAL = "eval_robustness envs/thermostat/ppo ObservationNoise --cfg 'std: [0.05, 0.1]' --data_dir runs"
 
@@ -57,3 +62,25 @@ def command_large() -> None:
 def command_audit() -> None:
     """A PPO agent on CartPole"""
     commands({"audit": "audit envs/cartpole/ppo.zip --env CartPole-v1"})
+
+
+@case
+def beside_the_release() -> None:
+    """Commands with empty caches, beside those of the last release, which git must have"""
+    lines = {"run thermostat": 3, "audit envs/cartpole/ppo.zip --env CartPole-v1": 1}
+    with tempfile.TemporaryDirectory() as released:
+        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, capture_output=True)
+        subprocess.run(["tar", "-x", "-C", released], input=archive.stdout, check=True)
+        for checkout in ROOT, released:
+            compileall.compile_dir(f"{checkout}/jaxrobust", quiet=1)
+        for line, repeats in lines.items():
+            ours, theirs = np.median([[cold(line, ROOT), cold(line, released)] for _ in range(repeats)], 0)
+            print(f"  {line.split(' envs')[0]:<34}{ours:9.4f} s")
+            beside("  released", theirs, ours)
+
+
+def cold(line: str, checkout: Path | str) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "jaxrobust", *line.split(), "--out", f"{folder}/out"]
+        options = {"cwd": checkout, "env": os.environ | {"XDG_CACHE_HOME": folder}}
+        return timed(lambda: subprocess.run(command, check=True, capture_output=True, **options), 0).first
