@@ -33,7 +33,8 @@ from jaxrobust.policies.olfactory.point_based_agent import PointBased
 MOST_KERNELS = 1.2  # Times the baseline's.
 MOST_WAITS, MOST_PADDING = 1 / 32, 0.25
 FREE_LANES = 1 << 14  # Up to here, idle lanes cost a light step nothing.
-LONG_STEPS = ("vectors", "robot")  # They wait for the host on every step, which is nothing beside them.
+# Steps so long that launching kernels and waiting for the host are a small part of them.
+LONG_STEPS = ("infotaxis", "vectors", "robot")
 
 STDS = np.linspace(0, 0.5, 16, dtype=np.float32)
 NOISE = jxr.sweep(jxr.ObservationNoise, std=STDS)
@@ -126,13 +127,13 @@ def check(name: str, case: Case) -> list[str]:
         f"{megabytes:>9,.0f}{seconds:>9.1f}".replace("nan", "   "),
         flush=True,
     )
-    may_wait = job.horizon <= 10 or name.endswith(LONG_STEPS)
+    is_light = job.horizon > 10 and not name.endswith(LONG_STEPS)
     missed = {
-        "kernels": kernels > MOST_KERNELS * theirs,
-        "waits": waits > MOST_WAITS and not may_wait,
+        "kernels": kernels > MOST_KERNELS * theirs and is_light,
+        "waits": waits > MOST_WAITS and is_light,
         "padding": padding > MOST_PADDING and tiling.width > FREE_LANES,
     }
-    return [f"{name}: too many {limit}" for limit, is_missed in missed.items() if is_missed]
+    return [f"{name} is over the limit of {limit}" for limit, is_missed in missed.items() if is_missed]
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from jaxrobust.core.errors import InputError
+from jaxrobust.results.weaknesses import from_worst_case
 from jaxrobust.scenarios import Metrics, Run, Scenario, Store, Summary, finish, init
 
 TEXT = "gravity: ${uniform: -9.8, -8.8}  # Earth\nrobot: {mass: 2}\n"
@@ -221,3 +222,10 @@ def test_a_program_written_for_humalab_stores_what_it_logs(store):
     )
     with pytest.raises(InputError, match="already a run 'mine'"):
         init(id="mine")
+
+
+def test_a_saved_search_whose_scenario_has_a_slip_still_gives_one_to_train_under():
+    text = "tau: ${uniform: 2, 4}\nnotes:\n  room:12"
+    with pytest.raises(InputError, match="space"):
+        Scenario(text)
+    assert from_worst_case(text, {"tau": 4.0}).template == {"tau": "${uniform: 3.0, 4.0}", "notes": "room:12"}

@@ -14,6 +14,7 @@ import pandas as pd
 from jaxrobust.core.errors import InputError, real_number, whole_number
 from jaxrobust.disturbances.protocol import Disturbance
 from jaxrobust.scenarios import Scenario
+from jaxrobust.scenarios.scenario import SavedText
 
 _TOGETHER = 2  # Faults that act in one episode, on average.
 _MOST_DRAWN = 64  # Channels of one field. More all take the middle of their range.
@@ -68,7 +69,7 @@ def from_audit(summary: pd.DataFrame, faults: pd.DataFrame, count: Any, reach: A
 
 def from_worst_case(text: str, worst: Mapping[str, Any]) -> Scenario:
     """Each range is narrowed to the side of its median on which the worst case lies."""
-    scenario = Scenario(text)
+    scenario = Scenario(SavedText(text))
     template: Any = scenario.template
     medians: Any = scenario.from_unit(np.full((1, len(scenario.dimensions)), 0.5))
     for leaf in [leaf for leaf in scenario.leaves if leaf.random]:

@@ -37,6 +37,10 @@ class Values(dict[str, Any]):
         return self[name]
 
 
+class SavedText(str):
+    """The scenario of a saved result. It is read as it was then, with any slip that is refused in new text."""
+
+
 class Scenario:
     """Nested values, any of which may be a distribution or a reference to another.
 
@@ -185,7 +189,7 @@ def _read(source: "Source | Scenario | None") -> tuple[str, Parsed]:
             raise InputError(f"The scenario file {source} is empty.")
         return text, parsed
     if isinstance(source, str):
-        return source, parse_text(source)
+        return str(source), parse_text(source, strict=not isinstance(source, SavedText))
     if (omegaconf := sys.modules.get("omegaconf")) and omegaconf.OmegaConf.is_config(source):
         source = omegaconf.OmegaConf.to_container(source, resolve=False)
     parsed = parse_data({} if source is None else source)

@@ -22,6 +22,7 @@ from jaxrobust.engine.job import Job, Steps
 from jaxrobust.engine.setup import Setup
 from jaxrobust.envs.protocol import Adapter
 from jaxrobust.envs.registry import resolve
+from jaxrobust.scenarios.scenario import SavedText
 from jaxrobust.studies.machinery.groups import Variant
 from jaxrobust.studies.machinery.origin import environment_of
 from jaxrobust.studies.machinery.plan import Plan
@@ -129,7 +130,9 @@ def rebuilt(
     key = seed_key(settings["seed"])
     setup, cases = Setup.of(env, params, key, settings["horizon"]), Cases(rows["episode"][0])
     if "scenario" in settings:
-        binding = Binding(settings["scenario"], setup.adapter, setup.params, settings.get("mapping"))
+        binding = Binding(
+            SavedText(settings["scenario"]), setup.adapter, setup.params, settings.get("mapping")
+        )
         cases = binding.draw(cases, key, settings.get("sampling", "random"))
     start = {name.removeprefix("start."): x[0] for name, x in rows.items() if name.startswith("start.")}
     cases = dataclasses.replace(cases, start=start)
