@@ -38,7 +38,7 @@ class Values(dict[str, Any]):
 
 
 class SavedText(str):
-    """The scenario of a saved result. It is read as it was then, with any slip that is refused in new text."""
+    """The scenario of a saved result. It is read as it was then, with any slip that is now refused."""
 
 
 class Scenario:
