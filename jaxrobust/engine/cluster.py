@@ -122,21 +122,21 @@ def _client() -> Any:
     return distributed.global_state.client
 
 
-def _read(key: str, milliseconds: int) -> bytes | None:
+def _read(get: Callable[..., bytes], *arguments: Any) -> bytes | None:
     try:
-        return _client().blocking_key_value_get_bytes(key, milliseconds)
+        return get(*arguments)
     except jax.errors.JaxRuntimeError as error:
-        if error.error_code_string != "DEADLINE_EXCEEDED":
+        if error.error_code_string not in ("DEADLINE_EXCEEDED", "NOT_FOUND"):
             raise
         return None
 
 
 def _awaited(key: str, sender: int) -> bytes:
-    has_left = False
-    while (message := _read(key, _WAIT_MILLISECONDS)) is None:
+    client, has_left = _client(), False
+    while (message := _read(client.blocking_key_value_get_bytes, key, _WAIT_MILLISECONDS)) is None:
         if has_left:
             raise InputError(f"Process {sender} has ended without this study. All must make the same calls.")
-        has_left = _read(f"jaxrobust/left/{sender}", _WAIT_MILLISECONDS) is not None
+        has_left = _read(client.key_value_try_get_bytes, f"jaxrobust/left/{sender}") is not None
     return message
 
 
