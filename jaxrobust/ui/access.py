@@ -9,10 +9,12 @@ import hmac
 import os
 import secrets
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import platformdirs
-from starlette.requests import HTTPConnection
+
+if TYPE_CHECKING:
+    from starlette.requests import HTTPConnection
 
 _KEY_BYTES = 32
 _COOKIE_DAYS = 30
@@ -31,10 +33,10 @@ class Access(NamedTuple):
         lasts = _COOKIE_DAYS * 24 * 3600
         return f"{self._name}={self.cookie}; Path=/; Max-Age={lasts}; HttpOnly; SameSite=Strict"
 
-    def has_token(self, request: HTTPConnection) -> bool:
+    def has_token(self, request: "HTTPConnection") -> bool:
         return _same(request.query_params.get("token", ""), self.token)
 
-    def has_cookie(self, request: HTTPConnection) -> bool:
+    def has_cookie(self, request: "HTTPConnection") -> bool:
         return _same(request.cookies.get(self._name, ""), self.cookie)
 
     @property

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrobust.core.errors import InputError
@@ -54,7 +55,8 @@ def write(path: Path, description: Mapping[str, Any], arrays: Arrays, overwrite:
     manifest = {"format_version": FORMAT_VERSION, "arrays": list(arrays), "digest": _digest(arrays)}
     text = json.dumps(manifest | dict(description), separators=(",", ":")) + "\n"
     folder = OutputFolder(path, OVERWRITE)
-    with folder.lock(seconds=_SAVING_SECONDS), reporting(path):  # Every process of a cluster may save it.
+    is_shared = jax.distributed.is_initialized()  # Every process of a cluster may be saving it.
+    with folder.lock(seconds=_SAVING_SECONDS) if is_shared else contextlib.nullcontext(), reporting(path):
         earlier = (path / MANIFEST).read_bytes().strip() if holds_policy(path) else b""
         if b'"format_version"' not in earlier:
             OutputFolder(path).check_room([MANIFEST, WEIGHTS])
