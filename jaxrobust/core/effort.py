@@ -44,7 +44,7 @@ def cpu_options(effort: int = Effort.FULL) -> dict[str, Any]:
 @functools.cache
 def _allow_backend_options() -> None:
     """XLA takes these only from XLA_FLAGS, for the whole process. This lets one program have its own."""
-    original = compiler.get_compile_options
+    original: Any = compiler.get_compile_options
 
     @functools.wraps(original)
     def with_backend_options(*args: Any, **kwargs: Any) -> Any:

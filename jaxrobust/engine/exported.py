@@ -130,7 +130,8 @@ def _loaded(effort: int, *programs: bytes) -> tuple[Any, Any, Any, Any]:
     """Both programs, and their functions, which compile once for all replays."""
     advance, describe = (jax.export.deserialize(bytearray(program)) for program in programs)
     options = cpu_options(effort) if _platform() == "cpu" or _platform() not in advance.platforms else None
-    return advance, describe, *(jax.jit(each.call, compiler_options=options) for each in (advance, describe))
+    step, look = (jax.jit(each.call, compiler_options=options) for each in (advance, describe))
+    return advance, describe, step, look
 
 
 def _codes(programs: list[np.ndarray]) -> list[bytes]:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib import ticker
-from matplotlib.artist import setp
 
 from jaxrobust.results.display import number_format, percentage
 from jaxrobust.results.layout import LETTER_INCHES, text
@@ -41,11 +40,12 @@ def band(ax: Any, x: Any, rows: pd.DataFrame, y: str, label: str | None, number:
         shade(ax, x, rows[f"{y}_low"], rows[f"{y}_high"], style["color"])
 
 
-def shade(ax: Any, x: Any, low: pd.Series, high: pd.Series, color: str, **style: Any) -> None:
+def shade(ax: Any, x: Any, low: pd.Series, high: pd.Series, color: Any, **style: Any) -> None:
     if low.notna().any():
         ax.fill_between(x, low, high, color=color, linewidth=0, label=INTERVAL, **style)
         bands = [each for each in ax.collections if each.get_label() == INTERVAL]
-        setp(bands, alpha=min(0.2, 0.7 / len(bands)))  # Many would add up to hide their curves.
+        for band in bands:
+            band.set_alpha(min(0.2, 0.7 / len(bands)))  # Many would add up to hide their curves.
 
 
 def steps(ax: Any, rows: pd.DataFrame, label: str | None, number: int) -> None:

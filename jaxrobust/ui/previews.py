@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -52,7 +52,7 @@ def histograms(yaml: str) -> list[Histogram]:
     for leaf in (leaf for leaf in leaves_of(parsed.tree) if leaf.random):
         values = functools.reduce(operator.getitem, leaf.keys, sample)
         for index in np.ndindex(values.shape[1:]):
-            node: Any = functools.reduce(operator.getitem, (*leaf.keys, *index), parsed.tree)
+            node: Any = functools.reduce(operator.getitem, (*leaf.keys, *index), cast(Any, parsed.tree))
             if not isinstance(node, int | float):  # A list may hold constants.
                 name = leaf.path + "".join(f"[{position}]" for position in index)
                 found.append(_histogram(name, values[:, *index], node.family, leaf.labels))
@@ -71,7 +71,7 @@ def _histogram(name: str, values: np.ndarray, family: str, labels: Sequence[Any]
     if values.dtype.kind == "i":  # Bins that held unequal numbers of integers would show false peaks.
         edges = np.append(np.arange(least, most + 1, (most - least) // _BINS + 1), most + 1) - 0.5
     else:
-        edges = (np.geomspace if is_log else np.linspace)(least, most, _BINS + 1)
+        edges = np.geomspace(least, most, _BINS + 1) if is_log else np.linspace(least, most, _BINS + 1)
     return Histogram(name, *np.histogram(finite, edges), is_log=is_log)
 
 

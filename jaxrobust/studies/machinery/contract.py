@@ -103,7 +103,7 @@ class Study[R: BaseResult](abc.ABC):
             except Revised:
                 journal.on_leader(journal.discard)
                 raise
-            return journal.result()
+            return cast(R, journal.result())
 
     @abc.abstractmethod
     def blank(self) -> BaseResult:

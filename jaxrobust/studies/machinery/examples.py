@@ -1,6 +1,6 @@
 """An audit's failing episodes, and what it takes to run one again."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -53,7 +53,7 @@ def keeps_programs(result: BaseResult) -> bool:
 def _code(part: Disturbance) -> str:
     """Unlike its `repr`, this rounds nothing."""
     if isinstance(part, Learned):
-        return f"{RESULT}.attack.replace(epsilon={_literal(part.epsilon)})"
+        return f"{RESULT}.attack.replace(epsilon={_literal(cast(Any, part).epsilon)})"
     arguments = [
         f"{name}={_literal(value)}" if name.isidentifier() else f"**{{{name!r}: {_literal(value)}}}"
         for name, value in part.settings().items()

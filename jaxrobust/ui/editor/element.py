@@ -9,7 +9,7 @@ from jaxrobust.ui.editor.api import described
 from jaxrobust.ui.previews import DRAWS
 
 
-class Editor(ui.element, component="editor.js", esm={"jaxrobust-editor": "parts"}):
+class Editor(ui.element, component="editor.js", esm={"jaxrobust-editor": "parts"}):  # type: ignore[call-arg, unused-ignore]
     """The text lives in the browser alone, and each request carries all of it.
 
     NiceGUI's own editor sends edits, so one that is lost leaves the server with another text, and its page

@@ -42,7 +42,7 @@ def _without_reset(env: Any) -> Any:
         return wrapper
     if not isinstance(env, environment.Environment):
         return env
-    changed = object.__new__(type(type(env).__name__, (type(env), _Inherited), {}))
+    changed: Any = object.__new__(type(type(env).__name__, (type(env), _Inherited), {}))
     vars(changed).update(vars(env))
     return changed
 
