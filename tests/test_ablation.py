@@ -16,7 +16,10 @@ def test_each_row_is_that_of_its_own_evaluation(tmp_path):
     )
     assert len(result.summary) == 8
     labels = [each.get_text() for each in result.plot().get_legend().get_texts()]
-    assert labels == [f"n_state_channels {n}, seed {seed}" for n in (2, 3) for seed in (1, 2)]
+    assert labels == [
+        *(f"n_state_channels {n}, seed {seed}" for n in (2, 3) for seed in (1, 2)),
+        "95% interval",
+    ]
     for (channels, seed), rows in result.summary.groupby(["n_state_channels", "seed"]):
         env, _ = jxr.make("SME-v0", **ARGUMENTS | {"n_state_channels": channels, "seed": seed})
         alone = jxr.evaluate(env, jxr.agents.optimal(env), noise, **common)
