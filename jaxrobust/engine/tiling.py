@@ -80,11 +80,7 @@ def choose_tiling(
         stride = 1 if short or _waits_anyway(program, width) else _ACCELERATOR_STRIDE
         room = min(max(_TILE_BYTES, _accelerator_bytes(device)) / row_bytes, _ACCELERATOR_ROWS)
         per_lane = min(_floor_power_of_two(share / width), _ROWS_PER_LANE)
-    effort = (
-        _effort(program, max(rows, width) * (horizon or math.inf))
-        if device.platform == "cpu"
-        else Effort.FULL
-    )
+    effort = _effort(program, max(rows, width) * (horizon or math.inf)) if cpu else Effort.SOME
     per_lane = min(per_lane, _floor_power_of_two(room / width))
     return Tiling(width, width * per_lane, lockstep, stride, cpu, together, rewrites_are_on(), effort.value)
 
