@@ -148,8 +148,8 @@ def test_scales_use_the_scaled_starts_for_several_agents_under_disturbances(plum
     result = jxr.scale_robustness(plume, agents, jxr.RandomAction(0.2), scales=[0.6, 1.4], horizon=100)
     counts = [len(plume.scaled(scale).starts()[1]) for scale in (0.6, 1.4)]
     assert result.summary.episodes.tolist() == list(np.repeat(counts, 2)) * 2
-    assert len(result.plot().get_legend().get_texts()) == 4
-    assert len(result.plot(policy="cast").get_legend().get_texts()) == 2
+    for ax, curves in (result.plot(), 4), (result.plot(policy="cast"), 2):
+        assert [each.get_text() for each in ax.get_legend().texts[curves:]] == ["as modelled", "95% interval"]
 
 
 def test_time_shifts_and_detection_faults_can_be_swept(plume):
