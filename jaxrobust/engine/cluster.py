@@ -98,11 +98,15 @@ def together() -> Iterator[None]:
             raise InputError(f"Process {process} failed: {failure}")
 
 
-def from_leader(work: Callable[[], Any]) -> Any:
-    """The first process does it, and all get its answer or its failure."""
+def on_leader[T](work: Callable[[], T]) -> T | None:
+    """The first process does it. The others wait for it, and fail if it does."""
     with together():
-        answer = work() if leads() else None
-    return exchange(answer)[0]
+        return work() if leads() else None
+
+
+def from_leader(work: Callable[[], Any]) -> Any:
+    """`on_leader`, with all getting the answer."""
+    return exchange(on_leader(work))[0]
 
 
 def appeared(path: Path) -> Path:

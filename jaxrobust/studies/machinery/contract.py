@@ -14,6 +14,7 @@ from jaxrobust.core.draws import checked_seed, seed_key
 from jaxrobust.core.folders import OutputFolder
 from jaxrobust.core.measures import Measure
 from jaxrobust.core.paths import as_path
+from jaxrobust.engine import cluster
 from jaxrobust.engine.job import Job
 from jaxrobust.engine.setup import Setup, Success
 from jaxrobust.envs.protocol import Adapter, Revised
@@ -97,11 +98,11 @@ class Study[R: BaseResult](abc.ABC):
             try:
                 with journal.revising(), adapter.running():
                     if journal.is_finished:
-                        journal.on_leader(lambda: self.confirm(journal, load(path)))
+                        cluster.on_leader(lambda: self.confirm(journal, load(path)))
                     else:
                         journal.finish(self.resume(journal))
             except Revised:
-                journal.on_leader(journal.discard)
+                cluster.on_leader(journal.discard)
                 raise
             return cast(R, journal.result())
 

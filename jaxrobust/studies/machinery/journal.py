@@ -8,7 +8,7 @@ import contextlib
 import json
 import math
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -65,11 +65,6 @@ class Journal:
 
     def __exit__(self, *_: object) -> None:
         self._held.close()
-
-    def on_leader[T](self, work: Callable[[], T]) -> T | None:
-        """The other processes wait for it, and fail if it does."""
-        with cluster.together():
-            return work() if cluster.leads() else None
 
     @contextlib.contextmanager
     def revising(self) -> Iterator[None]:

@@ -85,7 +85,7 @@ class TableStudy[R: BaseResult](Study[R]):
             fill(parts, self.given.progress and cluster.leads())
         remaining = iter(parts)
         readers = [group.reader([next(remaining).read for _ in group.jobs]) for group in self.plan.groups]
-        return journal.on_leader(lambda: self.result(readers, in_pieces=True))
+        return cluster.on_leader(lambda: self.result(readers, in_pieces=True))
 
     def confirm(self, journal: Journal, stored: Any) -> None:
         if all(job.is_identified for job in self.jobs):
