@@ -20,8 +20,9 @@ from jaxrobust.core.fields import is_concrete
 from jaxrobust.core.outcomes import Block, Outcomes, cut_up, extent, within
 from jaxrobust.core.tracing import Code
 from jaxrobust.engine import episode
+from jaxrobust.engine.bundles import unbundled
 from jaxrobust.engine.episode import Row, Task
-from jaxrobust.engine.job import Job, Steps, Traces, Worker, unbundled
+from jaxrobust.engine.job import Job, Steps, Traces, Worker
 from jaxrobust.engine.program import Program
 from jaxrobust.engine.tile import Lanes, Loop, Tile, has_ended
 from jaxrobust.engine.tiling import Tiling, around_simulator, choose_tiling, for_one_tile
@@ -84,7 +85,7 @@ class CompiledJob(Job):
         for block in cut_up(conditions, episodes, across, down):
             rows, count, tile = executable.start(*block)
             names = dict(zip(("condition", "episode"), (x.ravel() for x in np.mgrid[block]), strict=True))
-            lane = unbundled(np.arange(count), extent(*block), self.together).ravel()
+            lane = unbundled(np.arange(self.width), extent(*block), self.together).ravel()
             tile, finished = executable.advance(rows, count, tile, budget=1)  # Only fills the lanes.
             while finished < count:
                 running, values = jax.device_get(
@@ -150,7 +151,7 @@ class _Executable:
             if finished < count:
                 growth = min(_CALL_SECONDS / (time.perf_counter() - began), 64)
                 self._budget[0] = int(np.clip(budget * growth, 1, 1 << 30))
-            report(min(finished, math.prod(size)) - min(before, math.prod(size)))
+            report(math.prod(size) * finished // count - math.prod(size) * before // count)
         return self.outcomes(tile, (conditions, episodes))
 
     def outcomes(self, tile: Tile, block: Block) -> Outcomes:
@@ -212,5 +213,11 @@ def described(
     code: Code, program: Program, tiling: Tiling, constants: Leaves, shared: Leaves, lanes: Lanes
 ) -> tuple[jax.Array, list[jax.Array]]:
     loop = Loop(program, tiling)
-    lanes = lanes if tiling.width > 1 else jax.tree.map(lambda x: x[None], lanes)
-    return ~has_ended(lanes), jax.vmap(lambda lane: code(constants, *shared, *loop.unpack(lane)))(lanes)
+
+    def describe(lane: Lanes) -> tuple[jax.Array, list[jax.Array]]:
+        return ~has_ended(lane), code(constants, *shared, *loop.unpack(lane))
+
+    described = loop.bundles.map(describe, loop.lacking, 0)(lanes)
+    return jax.tree.map(
+        lambda x: jnp.reshape(x, (tiling.width, *np.shape(x)[len(loop.bundles.axes) :])), described
+    )

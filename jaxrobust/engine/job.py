@@ -14,6 +14,7 @@ from jaxrobust.core.aliases import Array, Device, Params
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.fields import check_exact, is_concrete
 from jaxrobust.core.outcomes import Outcomes, extent
+from jaxrobust.engine.bundles import bundled
 from jaxrobust.engine.episode import Row, Task, reset_params
 from jaxrobust.engine.traced import Advance, Begin, TracedTask, signature
 from jaxrobust.envs.protocol import Adapter
@@ -159,15 +160,15 @@ class Job(abc.ABC):
     def block(
         self, conditions: slice, episodes: slice, capacity: int, xp: Any = np, together: int = 1
     ) -> tuple[Row, int]:
-        """Rows on one axis, `bundled` and padded to `capacity`, and how many there are."""
+        """Rows on one axis, `bundled` and padded to `capacity`, and how many bundles there are."""
         size = extent(conditions, episodes)
-        count = math.ceil(size[0] / together) * together * size[1]
 
         def padded(leaf: Array, like: Array) -> Array:
-            flat = bundled(xp.broadcast_to(xp.asarray(leaf, like.dtype), size + like.shape), together, xp)
-            return xp.concatenate([flat, xp.zeros((capacity - count, *like.shape), like.dtype)])
+            table = xp.broadcast_to(xp.asarray(leaf, like.dtype), size + like.shape)
+            return bundled(table, together, capacity, xp)
 
-        return jax.tree.map(padded, self.part(conditions, episodes).rows, self.row), count
+        rows = jax.tree.map(padded, self.part(conditions, episodes).rows, self.row)
+        return rows, math.ceil(size[0] / together) * size[1]
 
     def _check_effect(self, read: Row, read_later: Row) -> None:
         """A change that does nothing would read as perfect robustness."""
@@ -219,24 +220,6 @@ def unread(name: str, adapter: Adapter) -> InputError:
     fault = f"The episode never reads the parameter {name!r}, so changing it has no effect."
     fault += f" {reason[0].upper()}{reason[1:]}." if reason else ""
     return InputError(fault, about=name)
-
-
-def bundled(table: Array, together: int, xp: Any) -> Array:
-    """[conditions, episodes, ...] on one axis, where each episode has `together` conditions side by side."""
-    if missing := -len(table) % together:
-        table = xp.concatenate([table, table[-1:].repeat(missing, 0)])
-    return (
-        table.reshape(len(table) // together, together, *table.shape[1:])
-        .swapaxes(1, 2)
-        .reshape(-1, *table.shape[2:])
-    )
-
-
-def unbundled(rows: Array, size: tuple[int, int], together: int) -> Array:
-    """The table of this `size` that `bundled` made `rows` from."""
-    groups, episodes, rest = math.ceil(size[0] / together), size[1], rows.shape[1:]
-    table = rows[: groups * episodes * together].reshape(groups, episodes, together, *rest).swapaxes(1, 2)
-    return table.reshape(groups * together, episodes, *rest)[: size[0]]
 
 
 def _one_row(leaf: Array) -> jax.ShapeDtypeStruct:

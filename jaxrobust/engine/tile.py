@@ -29,8 +29,8 @@ class Tile(NamedTuple):
     """A tile's progress. Handing it back to `Loop.advance` continues where it stopped."""
 
     lanes: Lanes
-    rows: Array  # [lanes] The row in each lane. Past the tile's count, none.
-    taken: Array  # How many rows have been given a lane.
+    held: Array  # The number of the bundle in each place. Past the tile's count, none.
+    taken: Array  # How many bundles have been given a place.
     outcomes: dict[str, Array]  # [capacity]
 
 
@@ -38,123 +38,129 @@ class Loop:
     """A program laid out on lanes."""
 
     def __init__(self, program: Program, tiling: Tiling) -> None:
-        self.program, self.tiling = program, tiling
-        # One lane runs unbatched, so that `lax.cond` and `lax.switch` run only the branch taken.
-        self._axis = (tiling.width,) if tiling.width > 1 else ()
+        self.program, self.tiling, self.bundles = program, tiling, Bundles(tiling)
+        self.lacking = self.bundles.lacking(program.names)
+        self._row_lacking = self.bundles.lacking([name for name in program.names if name.startswith("row.")])
+        self._room = tiling.capacity // tiling.together  # For bundles.
         self._live = reads(program, _VISIBLE).lane
-        self._bundles = Bundles(tiling, program.names) if tiling.together > 1 else None
         scalars = sum(leaf.size for leaf in program.lane if leaf.size <= SMALL)
         self._rewritten = tiling.cpu and tiling.rewritten
         self._split = self._rewritten and not tiling.is_narrow and scalars <= _MOST_SCALARS
 
     def empty(self, xp: Any = np) -> Tile:
         """A tile before its first step: every lane has ended and holds no row."""
+        axes, capacity = self.bundles.axes, self.tiling.capacity
         lanes = [
-            [xp.zeros(self._axis + shape, dtype) for shape, dtype in self._pieces(leaf, live)]
-            for leaf, live in zip(self.program.lane, self._live, strict=True)
+            [xp.zeros(axes[lacking:] + shape, dtype) for shape, dtype in self._pieces(leaf, live)]
+            for leaf, live, lacking in zip(self.program.lane, self._live, self.lacking, strict=True)
         ]
-        capacity = self.tiling.capacity
         outcomes = {
             name: xp.zeros((capacity, *x.shape), x.dtype) for name, x in self.program.outcomes.items()
         }
-        return Tile(lanes, xp.full(self._axis, capacity, np.int32), np.int32(0), outcomes)
+        return Tile(lanes, xp.full(axes[-1:], capacity, np.int32), np.int32(0), outcomes)
 
     def advance(
         self, operands: Leaves, rows: Leaves, count: Array, tile: Tile, budget: Array
     ) -> tuple[Tile, Array]:
-        """Run the first `count` rows for up to `budget` steps and refills. Also says how many have ended."""
+        """Run the first `count` bundles for up to `budget` steps and refills, and say how many have ended."""
         begin, step, finish = self.over_lanes(operands)
+        rows, outcomes = jax.tree.map(self.bundles.spread, (rows, tile.outcomes))
 
         def finished(tile: Tile) -> jax.Array:
-            return jnp.minimum(tile.taken, count) - jnp.sum(tile.rows < count, dtype=jnp.int32)
+            return jnp.minimum(tile.taken, count) - jnp.sum(tile.held < count, dtype=jnp.int32)
 
         def round_(carry: tuple[Tile, Array]) -> tuple[Tile, Array]:
             tile, budget = carry
             lanes, budget = self._step_until_refill(step, tile, budget, (tile.taken < count))
             return self._refill(begin, finish, tile._replace(lanes=lanes), rows, count), budget - 1
 
-        tile, _ = lax.while_loop(lambda c: (finished(c[0]) < count) & (c[1] > 0), round_, (tile, budget))
-        return tile, finished(tile)
+        start = tile._replace(outcomes=outcomes), budget
+        tile, _ = lax.while_loop(lambda c: (finished(c[0]) < count) & (c[1] > 0), round_, start)
+        return tile._replace(outcomes=jax.tree.map(self.bundles.flattened, tile.outcomes)), finished(tile)
 
     def _step_until_refill(
         self, step: OverLanes, tile: Tile, budget: Array, rows_wait: Array
     ) -> tuple[Lanes, Array]:
         """A refill costs about one step of every lane, so it waits until idle lanes have missed that many."""
-        width, stride, bundles = self.tiling.width // self.tiling.together, self.tiling.stride, self._bundles
+        width, stride = self.bundles.count, self.tiling.stride
         patient = self.tiling.lockstep or width == 1
 
         def idle(lanes: Lanes) -> jax.Array:
-            return jnp.sum(has_ended(lanes).all(0) if bundles else has_ended(lanes), dtype=jnp.int32)
+            return jnp.sum(self._ended(lanes), dtype=jnp.int32)
 
         def steps(carry: Any) -> Any:
             lanes, budget, waste = carry
             lanes = _stride(step, lanes, stride, budget)
             return lanes, jnp.maximum(budget - stride, 0), idle(lanes) + (0 if patient else waste * rows_wait)
 
-        start = bundles.spread(tile.lanes) if bundles else tile.lanes, budget, idle(tile.lanes)
+        start = tile.lanes, budget, idle(tile.lanes)
         loop = functools.partial(lax.while_loop, lambda c: (c[2] < width) & (c[1] > 0), steps)
         # On one lane, scheduling a step's operations would cost more than they do.
+        is_one = self._rewritten and not self.bundles.axes
         with jax.named_scope("steps"):
-            lanes, budget, _ = (
-                as_one_kernel(loop, start) if self._rewritten and not self._axis else loop(start)
-            )
-        return bundles.flatten(lanes) if bundles else lanes, budget
+            return (as_one_kernel(loop, start) if is_one else loop(start))[:2]
+
+    def _ended(self, lanes: Lanes) -> jax.Array:
+        """For each bundle."""
+        return has_ended(lanes).all(0) if self.bundles.axis else has_ended(lanes)
 
     def _refill(self, begin: OverLanes, finish: OverLanes, tile: Tile, rows: Leaves, count: Array) -> Tile:
-        """Write out the episodes that have ended, and give their lanes the next rows."""
-        ended = has_ended(tile.lanes)
-        if self.tiling.lockstep or not self._axis:
+        """Write out the bundles that have ended, and give their lanes the next."""
+        ended, axis = self._ended(tile.lanes), self.bundles.axis
+        if self.tiling.lockstep or not self.bundles.axes:
             return lax.cond(
                 ended.all(), lambda: self._refill_all(begin, finish, tile, rows, count), lambda: tile
             )
-        ended = ended.reshape(-1, self.tiling.together).all(1).repeat(self.tiling.together)
-        place = jnp.where(ended, tile.rows, self.tiling.capacity)
-        write = lambda column, values: column.at[place].set(values, mode="drop")  # noqa: E731
+        across, place = (slice(None),) * axis, jnp.where(ended, tile.held, self._room)
+        write = lambda column, values: column.at[*across, place].set(values, mode="drop")  # noqa: E731
         outcomes = jax.tree.map(write, tile.outcomes, finish(tile.lanes))
         rank = jnp.cumsum(ended, dtype=jnp.int32)
-        index = jnp.where(ended, jnp.minimum(tile.taken + rank - 1, self.tiling.capacity), tile.rows)
-        fresh = idle_past(count, index, begin([leaf.at[index].get(mode="clip") for leaf in rows]))
-        choose = lambda new, old: jnp.where(ended.reshape(-1, *[1] * (new.ndim - 1)), new, old)  # noqa: E731
-        lanes = jax.tree.map(choose, fresh, tile.lanes)
+        index = jnp.where(ended, jnp.minimum(tile.taken + rank - 1, self._room), tile.held)
+        fresh = idle_past(count, index, begin([leaf.at[*across, index].get(mode="clip") for leaf in rows]))
+
+        def choose(lacking: int, new: Leaves, old: Leaves) -> Leaves:
+            where = [ended.reshape(-1, *[1] * (x.ndim - 1 - axis + lacking)) for x in new]
+            return list(map(jnp.where, where, new, old))
+
+        lanes = list(map(choose, self.lacking, fresh, tile.lanes))
         return Tile(lanes, index, jnp.minimum(tile.taken + rank[-1], count), outcomes)
 
     def _refill_all(
         self, begin: OverLanes, finish: OverLanes, tile: Tile, rows: Leaves, count: Array
     ) -> Tile:
         """With all lanes free at once, their rows are consecutive and need no gather or scatter."""
-        width = self.tiling.width
+        width, axes, axis = self.bundles.count, self.bundles.axes, self.bundles.axis
 
         def write(column: jax.Array, values: jax.Array) -> jax.Array:
             # The first refill has nothing to write, and its zeros are overwritten by the second.
-            return lax.dynamic_update_index_in_dim(column, values, jnp.maximum(tile.taken - width, 0), 0)
+            return lax.dynamic_update_index_in_dim(column, values, jnp.maximum(tile.taken - width, 0), axis)
 
         def read(leaf: jax.Array) -> jax.Array:
-            return lax.dynamic_slice_in_dim(leaf, tile.taken, width).reshape(self._axis + leaf.shape[1:])
+            return lax.dynamic_slice_in_dim(leaf, tile.taken, width, axis).reshape(
+                axes + leaf.shape[axis + 1 :]
+            )
 
-        index = tile.taken + jnp.arange(width, dtype=jnp.int32).reshape(self._axis)
+        index = tile.taken + jnp.arange(width, dtype=jnp.int32).reshape(axes[-1:])
         lanes = idle_past(count, index, begin([read(leaf) for leaf in rows]))
         return Tile(lanes, index, tile.taken + width, jax.tree.map(write, tile.outcomes, finish(tile.lanes)))
 
     def over_lanes(self, operands: Leaves) -> tuple[OverLanes, OverLanes, OverLanes]:
-        """The program's `begin`, `step` and `finish` for all lanes. In bundles, `step` takes them spread."""
-        program, bundles = self.program, self._bundles
+        """The program's `begin`, `step` and `finish` for all lanes."""
+        program, mapped = self.program, self.bundles.map
         stages = [
             lambda row: self.pack(program.begin(operands, row)),
             lambda lane: self.pack(program.step(operands, self.unpack(lane))),
             lambda lane: program.finish(operands, self.unpack(lane)),
         ]
         begin, step, finish = map(scalarized, stages) if self._split else stages
-        if not self._axis:
+        if not self.bundles.axes:
             return begin, with_kernels(step) if self._rewritten else step, finish
-        if bundles is None:
-            return jax.vmap(begin), jax.vmap(step), jax.vmap(finish)
-        rows = Bundles(self.tiling, [name for name in program.names if name.startswith("row.")])
-        begin_spread = rows.map(begin, bundles)
-        return (
-            lambda row: bundles.flatten(begin_spread(rows.spread(row))),
-            bundles.map(step, bundles),
-            jax.vmap(finish),
-        )
+
+        def begin_all(rows: Leaves) -> Lanes:
+            rows = [leaf[(0,) * lacking] for leaf, lacking in zip(rows, self._row_lacking, strict=True)]
+            return mapped(begin, self._row_lacking, self.lacking)(rows)
+
+        return begin_all, mapped(step, self.lacking, self.lacking), mapped(finish, self.lacking, 0)
 
     def _pieces(self, leaf: Any, live: bool) -> list[tuple[tuple[int, ...], Any]]:
         """The shapes and dtypes in which a leaf is carried: not at all, as scalars, or whole."""
