@@ -16,6 +16,7 @@ from jaxrobust.cli.entries import Entry
 from jaxrobust.cli.study_file import StudyEntry, StudyFile
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.folders import FolderTakenError
+from jaxrobust.core.meanwhile import will_need
 from jaxrobust.engine import cluster
 from jaxrobust.results.report import Picture, Verdict
 from jaxrobust.results.result import BaseResult
@@ -27,6 +28,7 @@ from jaxrobust.studies.report import write_report
 def execute(root: Entry, name: str, options: argparse.Namespace) -> int:
     """Run the study file `root`, with the options of `add_study_options`. Returns the exit status."""
     matplotlib.use("Agg")
+    will_need("jaxrobust.results.plots")
     forget_files()
     file, answer = StudyFile.of(root, name, options.overrides), sys.stdout
     if cluster.size() > 1 and not (options.out or options.check):

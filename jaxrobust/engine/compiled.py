@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -17,6 +18,7 @@ from jaxrobust.core.devices import devices
 from jaxrobust.core.effort import Effort, cpu_options
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.fields import is_concrete
+from jaxrobust.core.meanwhile import in_background, result_of
 from jaxrobust.core.outcomes import Block, Outcomes, cut_up, extent, within
 from jaxrobust.core.tracing import Code
 from jaxrobust.engine import episode
@@ -62,10 +64,15 @@ class CompiledJob(Job):
         self.together = self.tiling.together
 
     def worker(self, device: Device) -> Worker:
-        return _Executable(self, self.tiling, device).run
+        return _Executable(self, device).run
 
-    def compile(self, device: Device) -> None:
-        self.worker(device)
+    def compile(self, device: Device) -> Future[Any]:
+        if not is_concrete((self.traced.operands, self.rows)):
+            raise InputError(
+                "Tables cannot be made under jit, scan or vmap. Use rollout or probe_scores there."
+            )
+        with self.task.call.settings():
+            return _compile(self.program, self.tiling, device, compiler_settings())
 
     def _play(self, conditions: slice, episodes: slice, outcomes: Outcomes) -> Iterator[Steps]:
         """The executable that fills the table runs a step at a time, and another describes each step.
@@ -74,7 +81,7 @@ class CompiledJob(Job):
         episode than the one in the table.
         """
         tiling = self.tiling
-        executable = _Executable(self, tiling, devices()[0])
+        executable = _Executable(self, devices()[0])
         operands = (
             executable.operands[self.program.stages[1].constants],
             executable.operands[: self.program.shared],
@@ -109,15 +116,11 @@ class CompiledJob(Job):
 class _Executable:
     """A job compiled for one device, with its weights and parameters already there."""
 
-    def __init__(self, job: CompiledJob, tiling: Tiling, device: Device) -> None:
-        if not is_concrete((job.traced.operands, job.rows)):
-            raise InputError(
-                "Tables cannot be made under jit, scan or vmap. Use rollout or probe_scores there."
-            )
-        self._job, self._device, self._budget = job, device, _budget(job.program, tiling, device)
+    def __init__(self, job: CompiledJob, device: Device) -> None:
+        self._advance = result_of(job.compile(device))
+        self._job, self._device, self._budget = job, device, _budget(job.program, job.tiling, device)
         with job.task.call.settings():
-            self._advance = _compile(job.program, tiling, device, compiler_settings())
-            self._empty = _empty(job.program, tiling, device)
+            self._empty = _empty(job.program, job.tiling, device)
             self.operands = jax.device_put(job.traced.operands, device)
 
     def start(self, conditions: slice, episodes: slice) -> tuple[Leaves, int, Tile]:
@@ -160,10 +163,14 @@ class _Executable:
 
 
 @functools.lru_cache(maxsize=128)
-def _compile(program: Program, tiling: Tiling, device: Device, settings: Hashable) -> Any:
-    """Ahead of time, so that threads neither compile side by side nor miss the caller's JAX `settings`."""
+def _compile(program: Program, tiling: Tiling, device: Device, settings: Hashable) -> Future[Any]:
+    """Ahead of time, so that threads neither compile the same twice nor miss the caller's JAX `settings`."""
     advance, arguments = loop_for(program, tiling, device)
-    return advance.lower(*arguments).compile(cpu_options(tiling.effort) if device.platform == "cpu" else None)
+    options = cpu_options(tiling.effort) if device.platform == "cpu" else None
+    compiling = in_background(functools.partial(advance.lower(*arguments).compile, options))
+    # A failure, such as a lack of memory, need not come again.
+    compiling.add_done_callback(lambda done: done.exception() and _compile.cache_clear())
+    return compiling
 
 
 def loop_for(program: Program, tiling: Tiling, device: Device) -> tuple[Any, tuple[Any, ...]]:

@@ -94,8 +94,8 @@ class Job(abc.ABC):
     def worker(self, device: Device) -> Worker:
         """Compiles what the device needs. Several threads may then call the result at once."""
 
-    def compile(self, device: Device) -> None:  # noqa: B027
-        """Do ahead of time, on any thread, what `worker` need then not do."""
+    def compile(self, device: Device) -> object:  # noqa: B027
+        """Start in the background what `worker` would have to wait for."""
 
     @abc.abstractmethod
     def _play(self, conditions: slice, episodes: slice, outcomes: Outcomes) -> Iterator[Steps]:

@@ -18,19 +18,22 @@ from jaxrobust.engine import cluster, runner
 from jaxrobust.engine.job import Job
 
 ADVICE = "What is finished is kept, and the same call goes on from there."
+_FEW_ROWS = 1 << 18
 
 
 class Parts:
     """Runs of consecutive rows, so that the table can be read back in its order.
 
     A block of about `size` rows makes one part or, if it is not such a run, one for each condition.
+    A small job keeps its blocks whole, as reading them more than once is quicker than writing many files.
     """
 
     def __init__(self, stem: Path, job: Job, size: int) -> None:
         self.job, self._stem = job, stem
         groups = max(min(size // job.episodes, job.capacity) // job.together, 1)
         self._down, self._block_across = min(size // job.together, job.episodes), groups * job.together
-        self._across = self._block_across if self._down == job.episodes else 1
+        is_whole = self._down == job.episodes or job.conditions * job.episodes <= _FEW_ROWS
+        self._across = self._block_across if is_whole else 1
 
     def blocks(self) -> list[Block]:
         whole = slice(0, self.job.conditions), slice(0, self.job.episodes)

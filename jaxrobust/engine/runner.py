@@ -1,6 +1,7 @@
 """Running jobs' blocks on every core or device, from the host."""
 
 import collections
+import itertools
 import math
 import threading
 from collections.abc import Generator, Iterator, Sequence
@@ -67,7 +68,11 @@ def run_blocks(
 
     with bar, ThreadPoolExecutor(len(threads)) as pool:
         try:
-            for job, blocks in wanted:
+            coming = (job for job, blocks in wanted if blocks)
+            for number, (job, blocks) in enumerate(wanted):
+                for later in itertools.islice(coming, 1 if number else core_count()):
+                    for device in set(threads):
+                        later.compile(device)
                 workers = {device: job.worker(device) for device in set(threads) if blocks}
                 for block in blocks:
                     pending.append(pool.submit(work, job, workers, *block))

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import io
 import math
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,7 @@ from jaxrobust.core.errors import InputError
 
 NARROW_INCHES = 4.0  # On a phone, small text in a figure this wide is still 10 pixels high.
 LONG_CHART = 20  # Rows. With more, a reader who starts at the top needs the scale there too.
-_NARROW_HEIGHT = 3.2
+_NARROW_HEIGHT, _DPI = 3.2, 144
 _LINE_INCHES, LETTER_INCHES = 0.145, 0.07  # Of small text.
 _MOST_LINES = 6  # Of one label.
 _IS_NARROW = contextvars.ContextVar("is_narrow", default=False)
@@ -63,6 +64,17 @@ def panels(
     for spare in axes.ravel()[count:]:
         spare.remove()
     return axes.ravel()[:count]
+
+
+def png(figure: Any) -> bytes:
+    """It closes the figure."""
+    figure.set_dpi(_DPI)
+    if engine := figure.get_layout_engine():  # With one, `savefig` would draw everything twice.
+        engine.execute(figure)
+        figure.set_layout_engine(None)
+    figure.savefig(file := io.BytesIO(), format="png", dpi=_DPI)
+    plt.close(figure)
+    return file.getvalue()
 
 
 def is_ours(ax: Axes) -> bool:

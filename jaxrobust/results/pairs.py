@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 import scipy
-from scipy import special
 
 from jaxrobust.results import statistics
 from jaxrobust.results.statistics import CONFIDENCE, Estimate
@@ -33,7 +32,7 @@ def paired_difference(
     if not variance:
         return Estimate(value, value, value) if parts else _without_interval(value)
     freedom = 1 / sum((part / variance) ** 2 / freedom for part, freedom in parts)
-    half = np.sqrt(variance) * special.stdtrit(freedom, _UPPER)
+    half = np.sqrt(variance) * scipy.special.stdtrit(freedom, _UPPER)
     return Estimate(value, value - half, value + half)
 
 
@@ -53,7 +52,7 @@ def improvement_probability(first: np.ndarray, second: np.ndarray) -> Estimate:
 
     def excess(p: float) -> float:
         variance = p * (1 - p) * (1 + ((m + n) / 2 - 1) * ((1 - p) / (2 - p) + p / (1 + p))) / (m * n)
-        return max(abs(share - p) - 0.5 / (m * n), 0) ** 2 - special.ndtri(_UPPER) ** 2 * variance
+        return max(abs(share - p) - 0.5 / (m * n), 0) ** 2 - scipy.special.ndtri(_UPPER) ** 2 * variance
 
     inside = np.clip(share, 1e-12, 1 - 1e-12)
     low, high = (scipy.optimize.brentq(excess, end, inside) if excess(end) > 0 else end for end in (0.0, 1.0))

@@ -1,7 +1,6 @@
 """Results as one HTML file that needs no other file, no script and no network."""
 
 import base64
-import io
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,14 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
-import matplotlib.pyplot as plt
 import pandas as pd
 
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.folders import replacing
 from jaxrobust.core.paths import as_path
 from jaxrobust.core.version import __version__
-from jaxrobust.results import breaking_plots, findings, layout
+from jaxrobust.results import findings
 from jaxrobust.results.breaking import Audit
 from jaxrobust.results.report_tables import as_text, cell, shortened
 from jaxrobust.results.result import BaseResult
@@ -25,7 +23,6 @@ from jaxrobust.results.stored import Tables
 from jaxrobust.results.worst import worst_of
 
 TITLE = "Robustness report"
-_DPI = 144
 _LONG_TABLES = ("episodes", "trajectories")
 _ENCODED_TABLES = ("attack", "faults")  # Only the result itself reads them.
 _LONGEST_SETTING = 2000
@@ -96,9 +93,11 @@ def write_report(
 
 
 def pictures_of(result: BaseResult) -> dict[str, Picture]:
-    wide = {name: (_png(figure), figure.get_figwidth()) for name, figure in result.figures().items()}
+    from jaxrobust.results import layout
+
+    wide = {name: (layout.png(figure), figure.get_figwidth()) for name, figure in result.figures().items()}
     with layout.narrow():
-        return {name: Picture(*wide[name], _png(figure)) for name, figure in result.figures().items()}
+        return {name: Picture(*wide[name], layout.png(figure)) for name, figure in result.figures().items()}
 
 
 def tables_of(result: BaseResult) -> Tables:
@@ -113,12 +112,6 @@ def worst_episodes(result: BaseResult) -> pd.DataFrame:
     return worst_of(result).episodes
 
 
-def _png(figure: Any) -> bytes:
-    figure.savefig(file := io.BytesIO(), format="png", dpi=_DPI)
-    plt.close(figure)
-    return file.getvalue()
-
-
 def _audits(result: BaseResult) -> list[Audit]:
     """One for each policy."""
     members = result.drawn_members() if isinstance(result, Several) else [result]
@@ -126,11 +119,13 @@ def _audits(result: BaseResult) -> list[Audit]:
 
 
 def _answer(audit: Audit, failures: Failures | None) -> dict[str, Any]:
+    from jaxrobust.results import breaking_plots, layout
+
     points = [
         {
             "name": row["disturbance"],
             "finding": findings.finding(row, audit.scales),
-            "curve": _png(breaking_plots.fault(audit, row).figure),
+            "curve": layout.png(breaking_plots.fault(audit, row).figure),
             "failure": failures(audit, row["disturbance"]) if failures else None,
         }
         for row in findings.weakest_rows(audit.summary)

@@ -8,9 +8,12 @@ that was seen.
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
+from jaxrobust.core.meanwhile import will_need
 from jaxrobust.core.outcomes import Design
+
+will_need("scipy.special")
 
 CONFIDENCE = 0.95
 INDEPENDENT = Design()
@@ -74,7 +77,7 @@ class Sample(NamedTuple):
         variance = (self.error**2 * (size - 1) + gap**2 / (size + 1)) * size / ((size + 1) * (size + 2))
         share = (centre - self.least) / span
         weight = share * (1 - share) * span**2 / variance - 1
-        quantile = self.least + span * special.betaincinv(share * weight, (1 - share) * weight, level)
+        quantile = self.least + span * scipy.special.betaincinv(share * weight, (1 - share) * weight, level)
         return np.where(np.isnan(quantile), centre, quantile)
 
 
@@ -172,7 +175,7 @@ def rate(flags: np.ndarray, design: Design = INDEPENDENT, confidence: float = CO
     share = np.count_nonzero(flags, -1) / count
     if design.weights is not None or design.repeats > 1 or design.replicates > 1:
         share, error, freedom = _mean_and_error(flags.astype(float), design)
-        spread = error * special.stdtrit(freedom, (1 + CONFIDENCE) / 2) / _z(CONFIDENCE)
+        spread = error * scipy.special.stdtrit(freedom, (1 + CONFIDENCE) / 2) / _z(CONFIDENCE)
         weights = np.ones(count) if design.weights is None else design.weights
         count = np.where(
             spread > 1e-12, share * (1 - share) / spread**2, weights.sum() ** 2 / (weights**2).sum()
@@ -215,9 +218,9 @@ def _mean_and_error(values: np.ndarray, design: Design) -> tuple[np.ndarray, np.
 def student(
     value: np.ndarray, error: np.ndarray, freedom: np.ndarray, confidence: Any = CONFIDENCE
 ) -> Estimate:
-    half = error * special.stdtrit(freedom, (1 + confidence) / 2)
+    half = error * scipy.special.stdtrit(freedom, (1 + confidence) / 2)
     return Estimate(value, value - half, value + half)
 
 
 def _z(confidence: float) -> float:
-    return float(special.ndtri((1 + confidence) / 2))
+    return float(scipy.special.ndtri((1 + confidence) / 2))

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
-from scipy.special import gammainc
 
 from jaxrobust.core.errors import InputError
 from jaxrobust.envs.olfactory.frames import Frames, read_chunks, read_frame
@@ -118,7 +117,7 @@ def probability_table(
     maps = resize(given, size, method).clip(0, 1)
     with np.errstate(divide="ignore"):  # A certain hit is any number of them.
         mean = -np.log1p(-maps.astype(np.float64))
-    chances = np.stack([maps, *(gammainc(hits, mean) for hits in range(2, bounds + 1))], axis=1)
+    chances = np.stack([maps, *(scipy.special.gammainc(hits, mean) for hits in range(2, bounds + 1))], axis=1)
     table = np.zeros(bucket(chances.size, SMALLEST_TABLE // 16), np.float32)
     table[: chances.size] = chances.ravel()
     return table, maps

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import scipy
-from scipy.special import k0
 
 from jaxrobust.core.errors import InputError, real_number
 from jaxrobust.envs.olfactory.arguments import integers, per_axis
@@ -81,7 +80,9 @@ def isotropic_plume(
     length = real_number("dispersion_length", dispersion_length, least=1)
     away = np.maximum(distance, 1)
     spread = (
-        k0(away / length) / np.log(2 * length) if len(offsets) == 2 else np.exp(-away / length) / (2 * away)
+        scipy.special.k0(away / length) / np.log(2 * length)
+        if len(offsets) == 2
+        else np.exp(-away / length) / (2 * away)
     )
     return np.where(distance > 0, -np.expm1(-intensity * spread), 1.0)
 

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import lax
-from scipy.special import entr
 
 from jaxrobust.policies.olfactory.belief import TINY, BeliefAgent, Filter, Planner
 from jaxrobust.policies.olfactory.kernels import sums, total
@@ -23,7 +23,7 @@ def infotaxis(env: Any, params: Any = None) -> BeliefAgent:
     """
     model = model_of(env, params)
     at_source = np.broadcast_to(model.at_source, model.likelihood[:, :1].shape)
-    noise = entr(model.likelihood).sum(axis=1, keepdims=True)
+    noise = scipy.special.entr(model.likelihood).sum(axis=1, keepdims=True)
     filter = Filter.of(model)
     table = filter.support.table(np.concatenate([model.likelihood, at_source, noise], axis=1))
     distances = filter.support.table(np.minimum(model.distances(), model.prior.size))
@@ -124,7 +124,7 @@ def _nearest_to_done(support: Support, tables: list[jax.Array], belief: Belief, 
 
 
 def outlook_tables(filter: Filter, likelihood: np.ndarray, distances: np.ndarray) -> list[jax.Array]:
-    return [filter.support.table(maps) for maps in (likelihood, entr(likelihood), distances)]
+    return [filter.support.table(maps) for maps in (likelihood, scipy.special.entr(likelihood), distances)]
 
 
 def outlook(support: Support, tables: list[jax.Array], belief: Belief) -> tuple[jax.Array, ...]:

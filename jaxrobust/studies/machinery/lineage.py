@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from jaxrobust.disturbances.learned import Learned
 from jaxrobust.studies.machinery.budgets import Strategy
@@ -125,5 +125,5 @@ class Lineage:
 
 def _possible_rise(values: np.ndarray) -> float:
     """Their trend plus its standard error, which gives noisy rounds the benefit of the doubt."""
-    trend = stats.linregress(np.linspace(0, 1, len(values)), values)
+    trend = scipy.stats.linregress(np.linspace(0, 1, len(values)), values)
     return float(trend.slope + np.nan_to_num(trend.stderr))

@@ -69,7 +69,6 @@ class Survey:
 
     def run(self, length: float, latecomers: Callable[[], list[Fault]]) -> Found:
         """`length` is that of a usual episode. The `latecomers` are a family that needs the first pass."""
-        self._trials.await_compilers()
         self._length = length
         affordable = _STEPS / (length * max(len(self._found), 1))
         is_cheap = affordable >= _CHEAP * self._episodes
@@ -77,7 +76,6 @@ class Survey:
         self._search(self._lines, rough := min(rough, _FOR_THE_WEAKEST), _ROUGH, directly, _GAP)
         if family := latecomers():
             late = self.add(family)
-            self._trials.await_compilers()
             self._search(late, rough, _ROUGH, directly, _GAP)
         precise = precisely, _GAP, _TOLERANCE, _SHARE_OF_INTERVAL
         if is_cheap:

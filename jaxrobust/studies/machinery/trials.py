@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Self
 
 import jax
@@ -18,7 +17,6 @@ from jaxrobust.engine.cases import Cases
 from jaxrobust.engine.identity import digest
 from jaxrobust.engine.job import Recording
 from jaxrobust.engine.parts import read_part, write_part
-from jaxrobust.engine.runner import thread_count
 from jaxrobust.engine.setup import Setup
 from jaxrobust.engine.team import Team
 from jaxrobust.studies.machinery.contract import Given
@@ -45,19 +43,15 @@ class Trials:
         self.spent = self.steps = self._rounds = 0
         self.deadline, self.was_late = math.inf, False  # On the clock of `time.monotonic`.
         self._names: dict[int, str] = {}  # Of programs, which take longer to digest than rounds do to run.
-        self._keys, self._compiling = first.keys, list[Future[None]]()
+        self._keys = first.keys
         self._resumes = bool(journal and (journal.folder.path / ROUNDS).exists())
 
     def __enter__(self) -> Self:
-        self._bar, self._compilers = (
-            episode_bar(self.given.progress and cluster.leads()),
-            ThreadPoolExecutor(thread_count()),
-        )
+        self._bar = episode_bar(self.given.progress and cluster.leads())
         return self
 
     def __exit__(self, *_: object) -> None:
         self._bar.close()
-        self._compilers.shutdown(cancel_futures=True)
 
     @property
     def is_late(self) -> bool:
@@ -77,11 +71,7 @@ class Trials:
     def compile_ahead(self, cases: Cases, conditions: Sequence[Chain]) -> None:
         """Compile for such a round on another core, while this one goes on tracing."""
         for job in [] if self._resumes else self.plan(cases, conditions).jobs:
-            self._compiling.append(self._compilers.submit(job.compile, devices()[0]))
-
-    def await_compilers(self) -> None:
-        """An error comes again when the round runs."""
-        wait(self._compiling)
+            job.compile(devices()[0])
 
     def run(
         self, cases: Cases, conditions: Sequence[Chain] = (Chain(),), setup: Setup | None = None
