@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax import lax
 
 from jaxrobust.policies.olfactory.kernels import total
 from jaxrobust.policies.olfactory.model import Model, level_of
@@ -61,21 +62,36 @@ class Filter(struct.PyTreeNode):
         facts = {name: np.array(getattr(support, name)) for name in ("wraps", "moves", "sniffed_layers")}
         return {"likelihood": support.maps(self.likelihood), "prior": prior, **facts}
 
-    def update(self, belief: Belief, action: jax.Array, level: jax.Array) -> tuple[Belief, jax.Array]:
+    def update(
+        self, belief: Belief, action: jax.Array, level: jax.Array, has_read: Any = True
+    ) -> tuple[Belief, jax.Array]:
         """The belief after a move and a reading, and whether it had ruled that reading out.
 
-        If it had, the search starts over: from the prior, given that reading.
+        If it had, the search starts over: from the prior, given that reading. With none, it is the prior.
         """
         support = self.support
         moved = belief._replace(corner=support.after(belief.corner, action))
         reading = support.layer(action), level.clip(0, self.likelihood.shape[1] - 1)
-        likelihood = support.view(self.likelihood, reading, moved.corner)
-        evidence = total(moved.mass * likelihood)
-        impossible = evidence < TINY
-        for edge in support.edges(support.moves):
-            moved = edge.pile_up(moved)
-        mass = jnp.where(impossible, self.restarts[reading], moved.mass * likelihood * (1 / evidence))
-        corner = jax.tree.map(partial(jnp.where, impossible), self.prior.corner, moved.corner)
+
+        def weighed(mass: jax.Array) -> jax.Array:
+            return mass * support.view(self.likelihood, reading, moved.corner)
+
+        evidence = total(weighed(moved.mass))
+        impossible = has_read & (evidence < TINY)
+        starts_over = impossible | jnp.logical_not(has_read)
+
+        def in_general(mass: jax.Array) -> jax.Array:
+            for edge in support.edges(support.moves):
+                mass = edge.pile_up(moved._replace(mass=mass)).mass
+            start = jnp.where(has_read, self.restarts[reading], self.prior.mass)
+            return jnp.where(starts_over, start, usually(mass))
+
+        def usually(mass: jax.Array) -> jax.Array:
+            return weighed(mass) * (1 / evidence)
+
+        # Most steps meet no edge, and a single lane then skips that work.
+        mass = lax.cond(starts_over | support.piles_up(moved, action), in_general, usually, moved.mass)
+        corner = jax.tree.map(partial(jnp.where, starts_over), self.prior.corner, moved.corner)
         return Belief(mass, corner), impossible
 
 
@@ -109,7 +125,6 @@ def _act(planner: Planner, belief: Belief, percept: Percept, key: jax.Array) -> 
 
 @jax.jit  # The engine can make one kernel of a call, even where it cannot of the whole step.
 def _step(planner: Planner, belief: Belief, action: Any, level: Any, has_read: Any, key: Any) -> Any:
-    updated, impossible = planner.filter.update(belief, action, level)
-    belief = jax.tree.map(partial(jnp.where, has_read), updated, belief)
+    belief, impossible = planner.filter.update(belief, action, level, has_read)
     action = planner.choose(planner.filter.support, planner.arrays, belief, key)
-    return action.astype(jnp.int32), belief, {"recoveries": (has_read & impossible).astype(jnp.int32)}
+    return action.astype(jnp.int32), belief, {"recoveries": impossible.astype(jnp.int32)}

@@ -11,7 +11,7 @@ from jax import lax
 from jaxrobust.policies.olfactory.belief import TINY, BeliefAgent, Filter, Planner
 from jaxrobust.policies.olfactory.kernels import sums, total
 from jaxrobust.policies.olfactory.model import model_of
-from jaxrobust.policies.olfactory.support import Belief, Edge, Support
+from jaxrobust.policies.olfactory.support import Belief, Corner, Edge, Support
 
 DOMINANT = 0.75  # Above one half, so that at most one cell is.
 
@@ -27,27 +27,35 @@ def infotaxis(env: Any, params: Any = None) -> BeliefAgent:
     filter = Filter.of(model)
     table = filter.support.table(np.concatenate([model.likelihood, at_source, noise], axis=1))
     distances = filter.support.table(np.minimum(model.distances(), model.prior.size))
-    return BeliefAgent.of("infotaxis", Planner(filter, _most_informative, [table, distances]))
+    near = filter.support.surroundings(model.at_source)
+    return BeliefAgent.of("infotaxis", Planner(filter, _most_informative, [table, distances, near]))
 
 
-def _most_informative(support: Support, tables: list[jax.Array], belief: Belief, key: None) -> jax.Array:
+def _most_informative(support: Support, tables: list[Any], belief: Belief, key: None) -> jax.Array:
     """Entropy falls by what merges at an edge, and by H(reading) − Σ b(s)·H(reading | next(s)).
 
     So no logarithm is taken per cell. A dominant cell is kept out of the sums and added in closed form,
     since rounding its share would drown what the other cells contribute.
     """
-    table, distances = tables
+    table, distances, near = tables
     planes = table.shape[1]  # The levels, "source", and the entropy of a reading.
     corners = [support.shift(belief.corner, move) for move in support.moves]
     actions = list(zip(support.sniffed_layers, corners, strict=True))
-    dominant = belief.mass > DOMINANT
-    rest = jnp.where(dominant, 0, belief.mass)
-    index = lax.iota(jnp.int32, rest.size).reshape(rest.shape)
-    terms = [rest * support.view(table, (layer, k), at) for layer, at in actions for k in range(1, planes)]
-    spread, peak, peak_index, *totals = sums([rest, belief.mass - rest, dominant * index, *terms])
 
+    def products(mass: jax.Array, offset: Corner, chosen: list[int]) -> list[jax.Array]:
+        rest = jnp.where(mass > DOMINANT, 0, mass)
+        places = [(layer, tuple(map(jnp.add, at, offset))) for layer, at in actions]
+        views = [support.view(table, (layer, k), at, mass.shape) for layer, at in places for k in chosen]
+        return sums([rest, *(rest * view for view in views)])
+
+    # A CPU has registers for few sums at a time, and only cells near the source can reach it.
+    spread, *totals = products(belief.mass, (0,) * len(near), [*range(1, planes - 2), planes - 1])
+    found = jnp.stack(products(*support.part(belief, near), [planes - 2])[1:])
+    peak, peak_index = lax.cond(
+        spread < DOMINANT, _peak, lambda _: [jnp.float32(0), jnp.int32(0)], belief.mass
+    )
     expected = jnp.stack(totals).reshape(len(actions), -1)
-    others, noise = expected[:, :-1], expected[:, -1]
+    others, noise = jnp.concatenate([expected[:, :-1], found[:, None]], axis=1), expected[:, -1]
     lowest = jnp.maximum(spread - total(others, [1])[:, None], 0)
     at_peak = [
         support.view(table, (layer, k), support.cell_at(at, peak_index), ())
@@ -60,6 +68,12 @@ def _most_informative(support: Support, tables: list[jax.Array], belief: Belief,
     merged = [sum(total(lost) for _, lost in _merging(support, belief, move)) for move in support.moves]
     left = jnp.stack([support.view(distances, (), support.cell_at(at, peak_index), ()) for at in corners])
     return jnp.argmax(jnp.where(spread < TINY, -left, gain - noise + jnp.array(merged)))
+
+
+def _peak(mass: jax.Array) -> list[jax.Array]:
+    """The dominant cell's mass, and its place in the box."""
+    index = lax.iota(jnp.int32, mass.size).reshape(mass.shape)
+    return sums([jnp.where(mass > DOMINANT, x, 0) for x in (mass, index)])
 
 
 def _reading_entropy(rest: jax.Array, spread: jax.Array, peak: jax.Array, at_peak: jax.Array) -> jax.Array:

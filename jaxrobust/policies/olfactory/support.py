@@ -61,6 +61,23 @@ class Support(NamedTuple):
         sizes = (1,) * (table.ndim - len(shape)) + shape
         return lax.dynamic_slice(table, starts, sizes, allow_negative_indices=False).reshape(shape)
 
+    def surroundings(self, cells: np.ndarray) -> list[jax.Array]:
+        """For each axis, the coordinates from which one move can reach the marked `cells` of the grid."""
+        ranges = []
+        for axis, marked in enumerate(np.nonzero(cells)):
+            size = self.box[axis] if self.wraps[axis] else np.ptp(marked) + 1 + 2 * self.reach(axis)
+            ranges.append(jnp.asarray(marked.min() - self.reach(axis) + np.arange(size), jnp.int32))
+        return ranges
+
+    def part(self, belief: Belief, surroundings: Sequence[jax.Array]) -> tuple[jax.Array, Corner]:
+        """A part of the box that has all its mass in those `surroundings`, and where in the box it lies."""
+        shape = tuple(map(min, self.box, map(len, surroundings)))
+        offset = tuple(
+            jnp.clip(cells[0] - at, 0, box - size)
+            for cells, at, box, size in zip(surroundings, belief.corner, self.box, shape, strict=True)
+        )
+        return lax.dynamic_slice(belief.mass, offset, shape, allow_negative_indices=False), offset
+
     def maps(self, table: Any) -> np.ndarray:
         """The inverse of `table`."""
         return cut(np.asarray(table), self.locate((0,) * len(self.grid)), self.grid)
@@ -89,6 +106,14 @@ class Support(NamedTuple):
 
     def layer(self, action: jax.Array) -> jax.Array:
         return jnp.asarray(self.sniffed_layers, jnp.int32)[action]
+
+    def piles_up(self, moved: Belief, action: jax.Array) -> Any:
+        """Whether the action, which has moved the corner, may have pushed mass over an edge."""
+        move = jnp.asarray(self.moves, jnp.int32)[action]
+        pushed = [
+            edge.is_crossed(moved) & (edge.side * move[edge.axis] > 0) for edge in self.edges(self.moves)
+        ]
+        return reduce(jnp.logical_or, pushed, False)
 
     def edges(self, moves: Sequence[Sequence[int]]) -> Iterator["Edge"]:
         """The stopping edges that any of `moves` can push against."""
