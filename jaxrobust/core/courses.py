@@ -28,6 +28,8 @@ def extended(course: Array, signals: Tree, reward: Array, has_strength: Array, s
 
 def differs(new: Array, old: Array) -> Array:
     """Whether any element does. On a CPU, a product is far quicker than `any`."""
+    if np.size(new) == 1:
+        return jnp.reshape(new != old, ())
     return _weighted_sum(jnp.asarray(new != old, jnp.float32)) > 0
 
 

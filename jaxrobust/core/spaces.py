@@ -125,6 +125,17 @@ def _dtype(space: Space) -> Any:
     return jax.dtypes.canonicalize_dtype(space.dtype)
 
 
+def has_bounds(space: Space) -> bool:
+    """Whether `draw_from` has more than one value to give in any channel."""
+
+    def check(part: Space) -> bool:
+        low, high = (np.asarray(end, float) for end in bounds_of(part))
+        with np.errstate(invalid="ignore"):
+            return bool(np.any((high > low) & (high - low < _UNBOUNDED)))
+
+    return any(jax.tree.leaves(map_space(check, space)))
+
+
 def draw_from(space: Space, like: Tree, uniform: Callable[[tuple[int, ...]], jax.Array]) -> Tree:
     """A uniform draw from `space` in the form of `like`. Channels with no real bounds keep their value."""
 

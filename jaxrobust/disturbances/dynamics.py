@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxrobust.core.aliases import Params, State
 from jaxrobust.core.errors import InputError
-from jaxrobust.core.fields import Overlapping, check_exact, get_field, with_fields
-from jaxrobust.core.spaces import is_float
+from jaxrobust.core.fields import Overlapping, check_exact, get_field, named_fields, with_fields
+from jaxrobust.core.spaces import every, is_float
 from jaxrobust.disturbances.protocol import Disturbance, field
 from jaxrobust.disturbances.step import Step
 from jaxrobust.envs.protocol import Adapter
@@ -47,7 +47,8 @@ class _ByName(Disturbance):
                     f"The {what} {name!r} has shape {np.shape(old)}, not {value.shape}.", about=name
                 )
             changes[name] = self.change(name, old, value, step.named(name))
-        return with_fields(tree, changes, what)
+        changed = with_fields(tree, changes, what)
+        return changed if isinstance(tree, Overlapping) else _derived_if_needed(tree, changed, names)
 
 
 class OnParameters(_ByName):
@@ -155,3 +156,12 @@ def _refuse_zeros(part: OnParameters, params: Params) -> None:
             f"The parameter {name!r} is 0, so a multiple of it has no effect. Set it with ParameterChange."
         )
         raise InputError(fault, about=name)
+
+
+def _derived_if_needed(tree: Any, changed: Any, names: list[str]) -> Any:
+    """Fields that follow the named ones may have been set by hand. They stay so while those do not change."""
+    olds, news = named_fields(tree), named_fields(changed)
+    if all(name in names or new is olds[name] for name, new in news.items()):
+        return changed
+    is_same = every([jnp.all(news[name] == olds[name]) for name in names])
+    return jax.tree.map(lambda old, new: new if new is old else jnp.where(is_same, old, new), tree, changed)

@@ -1,24 +1,19 @@
 """`audit`: the breaking point of every disturbance that fits, with nothing to configure."""
 
-import collections
 import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from jaxrobust.core.aliases import Env
 from jaxrobust.core.errors import InputError, invalid, unknown, whole_number
-from jaxrobust.core.spaces import draw_from, zeros_of
-from jaxrobust.disturbances import RandomAction, RandomObservation
-from jaxrobust.disturbances.protocol import Chain, Disturbance
+from jaxrobust.disturbances.protocol import Disturbance
 from jaxrobust.engine.cases import Cases
 from jaxrobust.engine.team import Team
 from jaxrobust.envs.protocol import Adapter
@@ -27,9 +22,10 @@ from jaxrobust.results.findings import SHOWN, span, with_unit
 from jaxrobust.results.weaknesses import fault_table
 from jaxrobust.studies.machinery import examples
 from jaxrobust.studies.machinery.audited_attack import AuditedAttack
-from jaxrobust.studies.machinery.blame import blamed_channel
+from jaxrobust.studies.machinery.blame import Blame
 from jaxrobust.studies.machinery.contract import Common, Study, judged, study
 from jaxrobust.studies.machinery.criterion import REFERENCES, Criterion
+from jaxrobust.studies.machinery.families import families, refusal
 from jaxrobust.studies.machinery.faults import ATTACK, LEARNED, RULE, STEP_RANKS_AS, Catalogue, Fault
 from jaxrobust.studies.machinery.groups import Variant
 from jaxrobust.studies.machinery.journal import Journal
@@ -38,14 +34,12 @@ from jaxrobust.studies.machinery.objective import Objective
 from jaxrobust.studies.machinery.origin import Origin
 from jaxrobust.studies.machinery.plan import Plan
 from jaxrobust.studies.machinery.search import Search, time_limit
-from jaxrobust.studies.machinery.survey import Survey, greatest_of_family
+from jaxrobust.studies.machinery.survey import Survey
 from jaxrobust.studies.machinery.trials import Trials
 
 _RECORDED = 32  # Undisturbed episodes that set the scales.
 _USUAL_ROWS, _ROWS_OF_A_SIMULATOR = 256, 1152  # Of one family in a round. A simulator skips idle lanes.
 _BLAMED = {"observation": 2, "action": 1}  # Of the weakest faults. Each takes its own program.
-# A simulator's step takes as long for a few lanes as for many, so its families are larger.
-_JOINED = {"action": "observation", "state": "observation", "varying": "parameters", "forces": "parameters"}
 _COLUMNS = (
     "rank",
     "disturbance",
@@ -144,11 +138,11 @@ def _find(
     criterion = Criterion.of(trials, cases, objective, **limit)
     [group] = trials.plan(cases, REFERENCES).groups
     steps = group.record(slice(0, 1), slice(0, min(_RECORDED, cases.count))).steps
-    catalogue = Catalogue(trials.setup, steps, lambda part: not _refusal(trials, part))
+    catalogue = Catalogue(trials.setup, steps, lambda part: not refusal(trials, part))
     skipped = dict(catalogue.fixed)
     survey = Survey(trials, cases.count, criterion)
     faults = _selected(list(catalogue), **chosen)
-    for family in _fitting(trials, [fault for fault in faults if fault.name != LEARNED], skipped):
+    for family in families(trials, catalogue, [f for f in faults if f.name != LEARNED], skipped):
         survey.add(family)
     learner = AuditedAttack(trials, objective, survey, catalogue, steps)
     found = survey.run(catalogue.length, learner if any(fault.name == LEARNED for fault in faults) else list)
@@ -198,61 +192,21 @@ def _selected(faults: list[Fault], include: Sequence[str] = ("*",), skip: Sequen
     ]
 
 
-def _fitting(trials: Trials, faults: list[Fault], skipped: dict[str, str]) -> Iterator[list[Fault]]:
-    """Each family's faults that fit. The others go into `skipped`, with the reason."""
-    families, joined = collections.defaultdict(list), _JOINED if trials.setup.adapter.simulation else {}
-    for fault in faults:
-        families[joined.get(fault.family, fault.family)].append(fault)
-    for family in families.values():
-        # A fault fits in all its ways or in none. Mostly, one trace shows that a whole family does.
-        one_way = {fault.name: fault.make(fault.strengths[-1]) for fault in family}
-        trials.setup.expect(greatest_of_family(family))  # So that it is the trace which the search will use.
-        reasons = _misfits(trials, one_way)
-        skipped |= reasons
-        if fitting := [fault for fault in family if fault.name not in reasons]:
-            yield fitting
-
-
-def _misfits(trials: Trials, parts: dict[str, Disturbance]) -> dict[str, str]:
-    """Why each of those does not fit. Tracing is dear, so those that an error names are tried first."""
-    if not parts or not (refusal := _refusal(trials, *parts.values())):
-        return {}
-    named = {name: parts[name] for name in refusal.about if name in parts}
-    alone = {name: _refusal(trials, part) for name, part in (named or parts).items()}
-    reasons = {name: str(error) for name, error in alone.items() if error}
-    others = {name: part for name, part in parts.items() if name not in alone}
-    return reasons | _misfits(trials, others)
-
-
 def _blamed(trials: Trials, survey: Survey, catalogue: Catalogue) -> dict[str, tuple[int | None, str]]:
     """For the weakest faults of sensors and of motors, the channel to blame and its name."""
-    blamed: dict[str, tuple[int | None, str]] = {}
+    suspects = []
     for signal, count in _BLAMED.items():
         names = catalogue.channel_names(signal)
         weakest = [each for each in survey.ranked() if each[1].group == signal and each[0] > 0]
         for point, fault, line in weakest[:count] if len(names) > 1 and not trials.is_late else ():
             with contextlib.suppress(InputError):  # As for a discrete channel among real ones.
-                channel = blamed_channel(survey.prober, fault, line, point, len(names))
-                blamed[fault.label] = channel, "no single one" if channel is None else names[channel]
+                suspects.append((fault.label, names, Blame(survey.prober, fault, line, point, len(names))))
+    blamed: dict[str, tuple[int | None, str]] = {}
+    for label, names, blame in suspects:
+        with contextlib.suppress(InputError):
+            channel = blame.channel()
+            blamed[label] = channel, "no single one" if channel is None else names[channel]
     return blamed
-
-
-def _refusal(trials: Trials, *parts: Disturbance) -> InputError | None:
-    """Why a disturbance does not fit. One that cannot reach the episode would read as perfect robustness."""
-    adapter, params = trials.setup.adapter, trials.setup.params
-    if not all(getattr(part, "values", True) for part in parts):
-        return InputError("The environment shows no real-valued field for it to change.")
-    try:
-        trials.plan(Cases.of(1), [Chain(parts)])
-    except InputError as error:
-        return error
-    for part in [part for part in parts if isinstance(part, RandomAction | RandomObservation)]:
-        space_of = adapter.action_space if isinstance(part, RandomAction) else adapter.observation_space
-        space = space_of(params)
-        ends = [draw_from(space, zeros_of(space), functools.partial(jnp.full, fill_value=u)) for u in (0, 1)]
-        if jax.tree.all(jax.tree.map(np.array_equal, *ends)):
-            return InputError("The space has no bounds to draw within.", about=type(part).__name__)
-    return None
 
 
 def _ends(fault: Fault) -> tuple[str, str, Disturbance, Disturbance]:

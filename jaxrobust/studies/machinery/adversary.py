@@ -48,6 +48,11 @@ class AttackSearch:
         self.cheap: dict[str, float] = {}
         self.was_cut_short = False
 
+    @property
+    def blank(self) -> Learned:
+        """What `scouted` gives, but for its weights."""
+        return self._strategies[0].blank
+
     def run(self) -> Named:
         """The most harmful attack, and how it was found."""
         cheap = self._cheap()

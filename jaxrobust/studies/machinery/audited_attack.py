@@ -45,7 +45,10 @@ class AuditedAttack:
         try:
             budget = Budget(trials.setup, "observation", epsilon)
             limit = trials.steps + (_STEPS_IF_DEAR if trials.setup.adapter.is_dear else _STEPS)
-            attack = AttackSearch(Duel(trials, self._objective, self._steps, limit), budget).scouted()
+            search = AttackSearch(Duel(trials, self._objective, self._steps, limit), budget)
+            # Weights are no part of a program, so the survey's compiles while they are learned.
+            self._survey.prepare([self._catalogue.learned(search.blank)])
+            attack = search.scouted()
         except InputError as error:
             self.refusal = {LEARNED: str(error)}
             return []

@@ -17,7 +17,7 @@ from jaxrobust.disturbances.learned import Learned
 from jaxrobust.disturbances.protocol import Disturbance, kind_named
 from jaxrobust.engine.setup import Setup
 from jaxrobust.envs.protocol import Acts
-from jaxrobust.studies.machinery.signals import Signal, channel_names
+from jaxrobust.studies.machinery.signals import Signal, channel_names, is_discrete
 
 STEP_RANKS_AS = 0.1  # A step of delay, among sizes that are shares.
 _MULTIPLES = np.r_[0, 2.0 ** np.arange(-7, 6)]
@@ -50,6 +50,7 @@ class Fault:
         None  # A strength in the environment's units, perhaps for each channel.
     )
     own_unit: str = ""
+    is_doubtful: bool = False  # Whether it is likely not to fit. Only a trace decides that.
 
     def matches(self, pattern: str) -> bool:
         return any(
@@ -90,10 +91,12 @@ class Catalogue:
         self.length = float(np.median(np.bincount(steps["episode"])))
         state = {name.removeprefix("state."): x for name, x in steps.items() if name.startswith("state.")}
         state = {name: x for name, x in state.items() if not audited or name in audited.state}
-        moving = self._accepted(kinds.StatePush, [name for name, x in state.items() if (x != x[0]).any()])
+        moving = [name for name, x in state.items() if is_float(x) and (x != x[0]).any()]
+        moving = self._accepted(kinds.StatePush, moving)
         names = ["observation", "action", "reward", *(f"state.{name}" for name in moving)]
         self._signals = {name: Signal(steps, name, setup.adapter.frames) for name in names}
         self._names = {name: channel_names(setup.adapter, steps, name) for name in ("observation", "action")}
+        self._discrete = {name for name in self._names if is_discrete(steps, name)}
         self._state_scales = {
             name: self._signals[f"state.{name}"].scale.reshape(state[name].shape[1:]) for name in moving
         }
@@ -137,7 +140,9 @@ class Catalogue:
         def fault(kind: str, value: Callable[[float], Any], *rest: Any, **fixed: Any) -> Fault:
             made = kind_named(name.title() + kind)
             found = Fault(made.__name__, name, lambda s: made(value(s), **fixed), *rest)
-            return dataclasses.replace(found, own=value, own_unit=_OWN_UNITS.get(kind, ""))
+            return dataclasses.replace(
+                found, own=value, own_unit=_OWN_UNITS.get(kind, ""), is_doubtful=name in self._discrete
+            )
 
         def times(factor: Any) -> Callable[[float], Any]:
             return lambda s: s * factor
@@ -192,9 +197,19 @@ class Catalogue:
             return kinds.RewardNoise(s * self._signals["reward"].scale)
 
         seconds = float(self._adapter.time_step(self._params) or 0)
-        yield Fault("RewardNoise", "delays", noise, _MULTIPLES, self._signals["reward"].unit)
+        yield Fault(
+            "RewardNoise", "delays", noise, _MULTIPLES, self._signals["reward"].unit, is_doubtful=True
+        )
         for kind in (kinds.RewardDelay, kinds.ObservationDelay, kinds.ActionDelay, kinds.ActionRepeat):
-            fault = Fault(kind.__name__, "delays", kind, _STEPS, "steps", step_size=STEP_RANKS_AS)
+            fault = Fault(
+                kind.__name__,
+                "delays",
+                kind,
+                _STEPS,
+                "steps",
+                step_size=STEP_RANKS_AS,
+                is_doubtful=kind is kinds.RewardDelay,
+            )
             yield (
                 dataclasses.replace(fault, own=lambda s: 1000 * s * seconds, own_unit="ms")
                 if seconds
@@ -217,12 +232,13 @@ class Catalogue:
 
     def _parameters(self) -> Iterator[Fault]:
         for name, nominal in self._nominal.items():
-            # Changing a parameter recomputes those derived from it, which would undo a change to them.
-            family = f"derived {name}" if name in self._derived else "parameters"
-            faults = (_parameter_fault(name, family, nominal, way) for way in _SIGNS)
+            faults = (_parameter_fault(name, nominal, way) for way in _SIGNS)
             note = RULE if name in self._rules else ""
+            is_doubtful = self._effects.get(name) is Acts.NEVER or name == "max_steps_in_episode"
             for fault in [fault for fault in faults if fault.strengths.any()]:
-                yield dataclasses.replace(fault, note=note, **self._in_own_units(name, nominal, fault))
+                yield dataclasses.replace(
+                    fault, note=note, is_doubtful=is_doubtful, **self._in_own_units(name, nominal, fault)
+                )
 
     def _in_own_units(self, name: str, nominal: np.ndarray, fault: Fault) -> dict[str, Any]:
         """The parameter's new value. An array's is a factor, but for a robot's whole mass and its gravity."""
@@ -287,15 +303,22 @@ class Catalogue:
     @functools.cached_property
     def _rules(self) -> set[str]:
         """The parameters that decide when an episode ends, but change nothing that happens until then."""
+        return {name for name, acts in self._effects.items() if acts is Acts.ON_ENDING}
+
+    @functools.cached_property
+    def _effects(self) -> dict[str, Acts]:
+        """When each parameter acts, where a trace shows it."""
         names = self._nominal if self._adapter.traces and not self._audited else ()
-        return {name for name in names if self._acts(name) is Acts.ON_ENDING}
+        return {name: self._acts(name) for name in names}
 
 
 def _interruptions(signal: str) -> Iterator[Fault]:
     title = signal.title()
     detections = ["FalseDetection", "MissedDetection"] if signal == "observation" else []
     for name in [f"{title}Dropout", f"{title}Stuck", f"Random{title}", *detections]:
-        yield Fault(name, "interruptions", kind_named(name), _SHARES, "of steps")
+        yield Fault(
+            name, "interruptions", kind_named(name), _SHARES, "of steps", is_doubtful=name in detections
+        )
 
 
 def _why_fixed(value: Any) -> str | None:
@@ -310,7 +333,7 @@ def _why_fixed(value: Any) -> str | None:
     return None
 
 
-def _parameter_fault(name: str, family: str, nominal: np.ndarray, way: str) -> Fault:
+def _parameter_fault(name: str, nominal: np.ndarray, way: str) -> Fault:
     sign, strengths, unit = _SCALINGS[way]
 
     def scale(s: float) -> Disturbance:
@@ -321,11 +344,11 @@ def _parameter_fault(name: str, family: str, nominal: np.ndarray, way: str) -> F
 
     if is_float(nominal):
         if nominal.any():
-            return Fault(name, family, scale, strengths, unit, way)
-        return Fault(name, family, shift, _SHARES, "of 1, from a nominal 0", way)
+            return Fault(name, "parameters", scale, strengths, unit, way)
+        return Fault(name, "parameters", shift, _SHARES, "of 1, from a nominal 0", way)
     size = max(float(abs(nominal).max()), 1)
     counts = np.unique(np.floor(strengths * size))
-    return Fault(name, family, shift, counts, unit, way, step_size=1 / size)
+    return Fault(name, "parameters", shift, counts, unit, way, step_size=1 / size)
 
 
 def _factor(sign: int, strength: float) -> float:

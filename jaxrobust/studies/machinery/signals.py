@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from jaxrobust.core.frames import Frames
+from jaxrobust.core.spaces import is_float
 from jaxrobust.envs.protocol import Adapter
 
 _COMPARED, _MOST_NAMED = 512, 1024  # Steps, and channels.
@@ -29,6 +30,10 @@ class Signal:
 def signal_values(steps: Mapping[str, np.ndarray], name: str, frames: Frames | None = None) -> np.ndarray:
     """[steps, channels]"""
     return np.concatenate(list(_parts(steps, name, frames).values()), 1, dtype=float)
+
+
+def is_discrete(steps: Mapping[str, np.ndarray], name: str) -> bool:
+    return not any(map(is_float, _parts(steps, name, None).values()))
 
 
 def channel_names(adapter: Adapter, steps: Mapping[str, np.ndarray], signal: str) -> list[str]:

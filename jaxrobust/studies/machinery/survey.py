@@ -51,7 +51,6 @@ class Survey:
         self._found: Found = []
 
     def add(self, family: list[Fault]) -> list[Line]:
-        """Its program compiles on another core meanwhile."""
         lines = [
             Line(
                 f.strengths,
@@ -63,9 +62,13 @@ class Survey:
             for f in family
         ]
         self._found += zip(family, lines, strict=True)
+        self.prepare(family)
+        return lines
+
+    def prepare(self, family: list[Fault]) -> None:
+        """Its program compiles on another core meanwhile."""
         self._trials.setup.expect(greatest := greatest_of_family(family))
         self._trials.compile_ahead(Cases.of(self.prober.unit), [greatest])
-        return lines
 
     def run(self, length: float, latecomers: Callable[[], list[Fault]]) -> Found:
         """`length` is that of a usual episode. The `latecomers` are a family that needs the first pass."""
@@ -75,8 +78,7 @@ class Survey:
         rough = max(int(affordable / _TIMES) // _BATCH * _BATCH, _LEAST_EPISODES)
         self._search(self._lines, rough := min(rough, _FOR_THE_WEAKEST), _ROUGH, directly, _GAP)
         if family := latecomers():
-            late = self.add(family)
-            self._search(late, rough, _ROUGH, directly, _GAP)
+            self._search(self.add(family), rough, _ROUGH, directly, _GAP)
         precise = precisely, _GAP, _TOLERANCE, _SHARE_OF_INTERVAL
         if is_cheap:
             self._search(self._lines, self._episodes, _UNLIMITED, *precise)
