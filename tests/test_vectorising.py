@@ -49,6 +49,15 @@ def test_sines_are_within_two_units_in_the_last_place(name, rng):
     np.testing.assert_array_equal(on_lanes(getattr(jnp, name), x[:1024]), ours[:1024])
 
 
+def test_tanh_is_within_six_units_in_the_last_place_and_reaches_its_bounds(rng):
+    wide = rng.choice([-1, 1], 200_000) * 10 ** rng.uniform(-30, 38, 200_000)
+    x = np.concatenate([rng.uniform(-10, 10, 400_000), wide, [0, np.inf, -np.inf]]).astype(np.float32)
+    truth, ours = np.tanh(x.astype(float)), np.asarray(on_lanes(jnp.tanh, x))
+    assert (abs(ours - truth) / np.spacing(abs(truth).astype(np.float32))).max() <= 6
+    assert abs(ours).max() == 1 and (abs(ours[abs(x) > 9]) == 1).all()
+    assert np.isnan(on_lanes(jnp.tanh, np.float32([np.nan]))).all()
+
+
 def test_remainders_are_exact(rng):
     y = (rng.choice([-1, 1], 300_000) * 10 ** rng.uniform(-3, 3, 300_000)).astype(np.float32)
     multiples = y[:100_000] * rng.integers(-2000, 2000, 100_000).astype(np.float32)

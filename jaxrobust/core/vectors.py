@@ -46,7 +46,7 @@ def sine(x: jax.Array, quarter_turns: int = 0) -> jax.Array:
     quadrant = jnp.rint(x * (2 / np.pi))
     r = functools.reduce(lambda rest, part: rest - quadrant * part, _HALF_PI, x)
     turns = quadrant.astype(jnp.int32) + quarter_turns
-    odd, even = r + r * (r * r) * _polynomial(_SINE, r * r), _polynomial(_COSINE, r * r)
+    odd, even = r + r * (r * r) * polynomial(_SINE, r * r), polynomial(_COSINE, r * r)
     value = jnp.where(turns & 1, even, odd)
     value = jnp.where(turns & 2, -value, value)
     return value if quarter_turns else jnp.where(x == 0, x, value)  # The sine of −0 is −0.
@@ -129,5 +129,5 @@ def _one_loop(equations: list[Any], inputs: dict[Any, Array], outputs: list[Any]
     return [results[place] for place in places]
 
 
-def _polynomial(coefficients: tuple[float, ...], x: jax.Array) -> jax.Array:
+def polynomial(coefficients: tuple[float, ...], x: jax.Array) -> jax.Array:
     return functools.reduce(lambda total, c: total * x + c, coefficients[1:], jnp.float32(coefficients[0]))

@@ -10,9 +10,10 @@ import numpy as np
 from gymnax.experimental.rollout import RolloutWrapper
 
 import jaxrobust as jxr
-from benchmarks.timing import ROOT, beside, case, check_agreement, ours, timed
+from benchmarks.timing import ROOT, case, check_agreement, in_turns, ours
 
 EPISODES = 2048
+_TURNS = {"expert": 5, "wrapper": 2}
 
 
 def expert(
@@ -79,7 +80,7 @@ def compare(env_id: str, policy: jxr.Policy, strongest: float, episodes: int = E
         assert len(result.summary) == len(stds)
         return result
 
-    timing = ours(evaluate)
+    timing = ours(evaluate, repeats=3)
     table = timing.value.episodes
     rate = table["length"].sum() / timing.warm
     print(f"  {rate / 1e6:.1f} million steps a second, {table['length'].mean():.0f} an episode")
@@ -88,9 +89,8 @@ def compare(env_id: str, policy: jxr.Policy, strongest: float, episodes: int = E
     if episodes == EPISODES:  # The wrapper stores every step, which large observations do not allow.
         baselines["wrapper"] = wrapper(env, policy.apply)
     for name, run in baselines.items():
-        theirs = timed(lambda run=run: run(policy.params, stds, keys), repeats=3)
-        check_agreement(name, table["episode_return"].to_numpy().reshape(len(stds), -1), theirs.value)
-        beside(name, theirs.warm, timing.warm, f"first call {theirs.first:.2f} s")
+        theirs = in_turns(name, lambda run=run: run(policy.params, stds, keys), evaluate, _TURNS[name])
+        check_agreement(name, table["episode_return"].to_numpy().reshape(len(stds), -1), theirs)
 
 
 @case

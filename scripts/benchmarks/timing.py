@@ -50,6 +50,16 @@ def beside(name: str, seconds: float, our_seconds: float, note: str = "") -> Non
     print(f"  {name:<34}{seconds:9.4f} s   {ratio:,.{1 if ratio < 100 else 0}f}× our time   {note}".rstrip())
 
 
+def in_turns(name: str, work: Callable[[], Any], our_work: Callable[[], Any], repeats: int = 5) -> Any:
+    """Time and report a baseline in turns with our side, as a shared machine drifts. Gives its value."""
+    first = timed(work, 0)
+    seconds = np.array([[timed(each, 0).first for each in (work, our_work)] for _ in range(repeats)])
+    ratios, theirs = seconds[:, 0] / seconds[:, 1], np.median(seconds[:, 0])
+    note = f"({ratios.min():.1f} to {ratios.max():.1f}), first call {first.first:.2f} s"
+    beside(name, theirs, theirs / np.median(ratios), note)
+    return first.value
+
+
 def check_agreement(name: str, first: Any, second: Any) -> None:
     """Two samples [conditions, episodes] must have the same means, within 4.5 combined standard errors."""
     first, second = np.atleast_2d(first).astype(float), np.atleast_2d(second).astype(float)

@@ -1,5 +1,6 @@
 """Evaluation inside a jitted training loop, and many checkpoints in one call."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 import jaxrobust as jxr
 from benchmarks.sweeps import cartpole_agent, expert, network
-from benchmarks.timing import beside, case, check_agreement, ours, timed
+from benchmarks.timing import case, check_agreement, in_turns, ours
 
 UPDATES = 4
 CHECKPOINTS = 32
@@ -36,12 +37,10 @@ def in_loop(env_id: str, policy: jxr.Policy, episodes: int = 512) -> None:
             key, env, params, policy.replace(params=weights), noise, episodes=episodes
         ).episode_return
 
-    loop = training_loop(rollout)
-    timing = ours(lambda: loop(policy.params), repeats=3)
+    our_loop = functools.partial(training_loop(rollout), policy.params)
+    timing = ours(our_loop, repeats=3)
     loop = training_loop(lambda weights, key: by_hand(weights, stds, jax.random.split(key, episodes)))
-    theirs = timed(lambda: loop(policy.params), repeats=3)
-    check_agreement("expert", timing.value[-1], theirs.value[-1])
-    beside("expert", theirs.warm, timing.warm, f"first call {theirs.first:.2f} s")
+    check_agreement("expert", timing.value[-1], in_turns("expert", lambda: loop(policy.params), our_loop)[-1])
 
 
 @case

@@ -10,7 +10,7 @@ import numpy as np
 
 import jaxrobust as jxr
 from benchmarks.sweeps import compare, expert, network
-from benchmarks.timing import beside, case, check_agreement, ours, timed
+from benchmarks.timing import beside, case, check_agreement, in_turns, ours, timed
 
 
 @case
@@ -104,10 +104,10 @@ def recurrent() -> None:
         lambda *_: blank, lambda w, m, percept, _: act(w, m, percept.observation), weights
     )
     noise = jxr.sweep(jxr.ObservationNoise, std=stds)
-    timing = ours(lambda: jxr.evaluate(env, policy, noise, episodes=512, baseline=False, progress=False))
-    expert = jax.jit(jax.vmap(jax.vmap(episode, (None, None, 0)), (None, 0, None)))
-    theirs = timed(lambda: expert(weights, stds, jax.random.split(jax.random.key(0), 512)), repeats=3)
-    check_agreement(
-        "expert", timing.value.episodes["episode_return"].to_numpy().reshape(16, -1), theirs.value
+    evaluate = functools.partial(
+        jxr.evaluate, env, policy, noise, episodes=512, baseline=False, progress=False
     )
-    beside("expert", theirs.warm, timing.warm, f"first call {theirs.first:.2f} s")
+    returns = ours(evaluate).value.episodes["episode_return"].to_numpy().reshape(16, -1)
+    expert = jax.jit(jax.vmap(jax.vmap(episode, (None, None, 0)), (None, 0, None)))
+    keys = jax.random.split(jax.random.key(0), 512)
+    check_agreement("expert", returns, in_turns("expert", lambda: expert(weights, stds, keys), evaluate))
