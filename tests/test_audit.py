@@ -71,7 +71,7 @@ def test_cartpole_findings_hold_when_evaluated_alone(compilations):
     result = jxr.audit(env, policy, measure="sway", worse="higher", **options)
     found = result.summary.set_index("disturbance")
     # One for each family, one to learn the attack and one to try it, and one for each fault that is blamed.
-    assert compilations.count("jit(advance)") <= 9 + 2 + 2 and accounted_for(result) >= BUILT_IN
+    assert compilations.count("jit(advance)") <= 4 + 2 + 2 and accounted_for(result) >= BUILT_IN
     assert found["size"].dropna().is_monotonic_increasing
     assert {f"{name} {way}" for name in ("masscart", "total_mass") for way in ("up", "down")} <= set(
         found.index
@@ -116,3 +116,21 @@ def test_it_blames_a_channel_by_name_and_speaks_in_the_environments_units():
     delay, length = found.loc["ActionDelay"], found.loc["length up"]
     assert delay["in_own_units"] == f"{20 * delay['breaking_point']:.0f} ms"
     assert length["own_value"] == pytest.approx(0.5 * (1 + length["breaking_point"]))
+
+
+@pytest.mark.parametrize("increase", [1 / 64, 1 / 4, 2])
+def test_a_failure_between_strengths_that_hold_is_found(increase):
+    env = Formula(lambda p, *_: 1.0 - (abs(p.a / 2 - 1 - increase) < 0.1 * increase))
+    result = jxr.audit(env, echo, params=FormulaParams(a=2.0), threshold=0.5, episodes=4, include="a")
+    row = result.summary.set_index("disturbance").loc["a up"]
+    assert row["breaking_point"] == pytest.approx(0.9 * increase, rel=0.1)
+    assert row["status"] == "several crossings" and "not tried" not in repr(result)
+
+
+def test_a_derived_parameter_that_was_set_by_hand_stays_while_its_sources_do():
+    env, params = jxr.make("CartPole-v1")
+    faults = [jxr.ParameterScale(masscart=1), jxr.ParameterScale(masscart=2)]
+    metrics = {"mass": jxr.Mean(lambda step: step.params.total_mass)}
+    options = {"params": params.replace(total_mass=5.0), "metrics": metrics, "episodes": 1, "horizon": 2}
+    result = jxr.evaluate(env, lambda seen: 0, faults, **options)
+    assert result.episodes["mass"].tolist() == pytest.approx([5, 5, 2.1])

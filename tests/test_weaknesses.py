@@ -39,6 +39,10 @@ def test_every_fault_of_an_audit_can_be_trained_under():
     assert len(scenario.template["disturbances"]) > 20
     result = jxr.evaluate("Pendulum-v1", policy, scenario=scenario, horizon=30, episodes=16)
     assert not result.summary["invalid"].any()
+    drawn = scenario.sample(jax.random.key(0), 4000)["disturbances"]
+    assert "ObservationDropout" in drawn
+    acting = np.array([np.mean(fields["probability"] > 0) for fields in drawn.values()])
+    assert acting == pytest.approx(2 / len(drawn), abs=0.02)
 
 
 def test_a_worst_cases_scenario_runs_from_the_median_to_the_worst():

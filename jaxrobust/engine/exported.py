@@ -77,7 +77,9 @@ class Exported(NamedTuple):
             if self.calls is None:
                 return self._play(self.programs[:2] if is_native else self.programs[-2:], row)
             called = [[kernels[number] for number in numbers] for numbers in self.calls]
-            return opened.play(self.programs, self.operands, self.constants, self.fields, called, row)
+            return opened.play(
+                self.programs, self.operands, self.constants, self.fields, called, row, self.effort
+            )
 
     def _play(self, programs: list[np.ndarray], row: Leaves) -> tuple[Outcomes, list[Outcomes]]:
         advance, describe, step, look = _loaded(self.effort, *_codes(programs))

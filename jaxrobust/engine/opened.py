@@ -67,9 +67,10 @@ def play(
     fields: list[str],
     called: list[list[Kernel]],
     row: Leaves,
+    effort: int,
 ) -> tuple[Outcomes, list[Outcomes]]:
     """One row's outcomes and its steps."""
-    begin, step, describe, finish = (_Stage(program.tobytes()) for program in programs)
+    begin, step, describe, finish = (_Stage(program.tobytes(), effort) for program in programs)
     operands = list(map(from_bytes, operands, describe.arguments[1]))
     constants = list(map(from_bytes, constants, describe.arguments[2]))
     rows = [
@@ -107,11 +108,11 @@ def _opened(function: Callable[..., Any], *like: Any) -> tuple[np.ndarray, list[
 
 
 class _Stage:
-    def __init__(self, program: bytes) -> None:
+    def __init__(self, program: bytes, effort: int) -> None:
         exported = jax.export.deserialize(bytearray(program))
         self.arguments = arguments_of(exported)
         self.call = jax.jit(
-            exported.call, compiler_options=cpu_options() if devices()[0].platform == "cpu" else None
+            exported.call, compiler_options=cpu_options(effort) if devices()[0].platform == "cpu" else None
         )
 
     def run(self, kernels: Sequence[Kernel], *arguments: Any) -> tuple[Any, list[Leaves]]:

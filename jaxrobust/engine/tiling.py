@@ -85,7 +85,9 @@ def choose_tiling(
     return Tiling(width, width * per_lane, lockstep, stride, cpu, together, rewrites_are_on(), effort.value)
 
 
-def around_simulator(rows: int, microseconds: float, device: Device) -> Tiling:
+def around_simulator(
+    program: Program, rows: int, horizon: int | None, microseconds: float, device: Device
+) -> Tiling:
     """For a step that calls out to a simulator, which skips idle lanes.
 
     There are enough lanes to spread the cost of that call, and few widths, so that a search compiles once.
@@ -94,7 +96,9 @@ def around_simulator(rows: int, microseconds: float, device: Device) -> Tiling:
         width = _SIMULATED_LANES[rows > _SIMULATED_LANES[1]]
     else:  # An idle lane's policy then costs as much as a live one's physics.
         width = max((each for each in _SIMULATED_LANES if 4 * each <= rows), default=_SIMULATED_LANES[0])
-    return Tiling(width, width * _SIMULATED_ROWS_PER_LANE, cpu=device.platform == "cpu", rewritten=False)
+    effort = _effort(program, max(rows, width) * (horizon or math.inf)).value
+    cpu = device.platform == "cpu"
+    return Tiling(width, width * _SIMULATED_ROWS_PER_LANE, cpu=cpu, rewritten=False, effort=effort)
 
 
 def for_one_tile(tiling: Tiling, conditions: int, episodes: int) -> Tiling:

@@ -61,7 +61,7 @@ def from_audit(summary: pd.DataFrame, faults: pd.DataFrame, count: Any, reach: A
                 else _drawn(np.min(values, 0), np.max(values, 0), rows["whole"].any())
             )
         if len(groups) > _TOGETHER:
-            fields.setdefault("probability", f"${{bernoulli: {_TOGETHER / len(groups):.3g}}}")
+            fields["probability"] = _sometimes(_TOGETHER / len(groups), fields.get("probability"))
         numbers[kind := rows["kind"].iloc[0]] += 1
         disturbances[f"{kind}_{numbers[kind]}" if numbers[kind] > 1 else kind] = fields
     return Scenario({"disturbances": disturbances})
@@ -79,6 +79,13 @@ def from_worst_case(text: str, worst: Mapping[str, Any]) -> Scenario:
             ends = [functools.reduce(operator.getitem, leaf.keys, medians)[0], worst[leaf.path]]
             parent[leaf.keys[-1]] = _drawn(np.min(ends, 0), np.max(ends, 0), kind[1] == "discrete")
     return Scenario(template)
+
+
+def _sometimes(share: float, probability: Any) -> str:
+    """A fault's `probability` in this share of episodes, and 0 in the rest."""
+    if probability is None:
+        return f"${{bernoulli: {share:.3g}}}"
+    return f"${{categorical: [0, {probability}], [{1 - share:.3g}, {share:.3g}]}}"
 
 
 def _up_to(share: float, least: Any, greatest: Any) -> list[np.ndarray]:

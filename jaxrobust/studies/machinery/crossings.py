@@ -98,7 +98,7 @@ def thoroughly(line: Line, looks: list[int], tolerance: float, share: float) -> 
 def directly(line: Line, looks: list[int], gap: float) -> Wanted:
     """For a rising line: to the crossing on a few episodes, and only then more, at the ends of its interval.
 
-    It may miss a second crossing. It stops at a `gap` between strengths, as a share of them.
+    It skips rungs, which may hide a crossing. It stops at a `gap` between strengths, as a share of them.
     """
     ladder, order = line.strengths, line.order
     if not order:
@@ -118,6 +118,18 @@ def directly(line: Line, looks: list[int], gap: float) -> Wanted:
     ):
         return dict.fromkeys(inside, looks[0])
     return _settled(line, looks)
+
+
+def left_out(line: Line) -> list[float]:
+    """The rungs of a rising line, below its crossing, that have not been tried."""
+    crossing = line.edges().crossing
+    end = math.inf if crossing is None else line.order[crossing]
+    return [float(s) for s in line.strengths if s < end and s not in line.tried]
+
+
+def completely(line: Line, looks: list[int], gap: float) -> Wanted:
+    """The rungs that were `left_out`, and then `directly` to any crossing that those show."""
+    return dict.fromkeys(left_out(line), looks[0]) or directly(line, looks, gap)
 
 
 def narrowed(line: Line, looks: list[int], tolerance: float, share: float) -> Wanted:

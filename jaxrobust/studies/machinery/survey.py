@@ -13,7 +13,15 @@ from jaxrobust.disturbances.protocol import Chain
 from jaxrobust.engine.cases import Cases
 from jaxrobust.results.display import amount
 from jaxrobust.studies.machinery.criterion import Criterion
-from jaxrobust.studies.machinery.crossings import Prober, Wanted, directly, greatest_of, precisely
+from jaxrobust.studies.machinery.crossings import (
+    Prober,
+    Wanted,
+    completely,
+    directly,
+    greatest_of,
+    left_out,
+    precisely,
+)
 from jaxrobust.studies.machinery.faults import RULE, Fault
 from jaxrobust.studies.machinery.lines import Line
 from jaxrobust.studies.machinery.trials import Trials
@@ -83,11 +91,21 @@ class Survey:
         if is_cheap:
             self._search(self._lines, self._episodes, _UNLIMITED, *precise)
         refined: list[int] = []
-        # Each that turns out less weak than it seemed lets another in.
-        while lines := [line for line in self._weakest() if id(line) not in refined]:
-            self._search(lines, _FOR_THE_WEAKEST, _PRECISE, *precise)
-            refined += map(id, lines)
+
+        def refine() -> None:
+            # Each that turns out less weak than it seemed lets another in.
+            while lines := [line for line in self._weakest() if id(line) not in refined]:
+                self._search(lines, _FOR_THE_WEAKEST, _PRECISE, *precise)
+                refined.extend(map(id, lines))
+
+        refine()
         self._search(list(filter(_is_wide, self._weakest())), self._episodes, _FINEST, *precise)
+        self._search(list(filter(left_out, self._lines)), rough, _PRECISE, completely, _GAP)
+        refine()
+        if unchecked := sum(map(bool, map(left_out, self._lines))):
+            self.notes.append(
+                f"For {unchecked} faults, some lesser strengths were not tried, as `curves` shows."
+            )
         if self.failures:
             self.notes.append(f"These failed, and `skipped` says how: {', '.join(self.failures)}.")
             message = " ".join(f"{name}: {why}" for name, why in self.failures.items())
