@@ -74,6 +74,7 @@ def test_costs_score_as_their_returns_would(table):
     pd.testing.assert_frame_equal(costs.summary, table.summary)
 
 
+@pytest.mark.slow
 def test_by_default_random_actions_score_0_and_the_best_policy_1(tmp_path):
     env = jxr.make("Thermostat-v0")[0]
     agents = {"good": jxr.agents.bang_bang(env), "late": lambda seen: (seen[0] < 0.3).astype(int)}

@@ -39,6 +39,7 @@ def test_one_step_moves_a_linear_policy_by_the_dual_norm(options, reach):
     assert "channels" not in options or not change[:, [0, 2]].any()
 
 
+@pytest.mark.slow
 def test_lag_holds_back_a_rising_output_and_then_a_falling_one():
     def peak(observation):
         return jnp.array([observation[2] - (observation[0] - 3) ** 2 + 9, 0])
@@ -48,6 +49,7 @@ def test_lag_holds_back_a_rising_output_and_then_a_falling_one():
     np.testing.assert_allclose(change[later, 2], np.where(steps["step"][later] <= 3, -0.1, 0.1))
 
 
+@pytest.mark.slow
 def test_a_clipped_action_is_attacked_although_its_gradient_is_zero():
     def saturated(observation):
         return jnp.array([jnp.clip(1.05 + observation[2], -1, 1), 0])

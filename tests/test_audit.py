@@ -14,6 +14,7 @@ def accounted_for(result):
     return tried | set(result.skipped["disturbance"]) | {"ParameterChange", "ParameterScale"}
 
 
+@pytest.mark.slow
 def test_breaking_points_known_in_closed_form(tmp_path):
     # Observations and actions are constant at 0, so their scale is 1.
     env = Formula(lambda p, action, _: 5 - action**2 - jnp.maximum(p.a - 2, 0) ** 2 - (p.count < 7))
@@ -118,6 +119,7 @@ def test_it_blames_a_channel_by_name_and_speaks_in_the_environments_units():
     assert length["own_value"] == pytest.approx(0.5 * (1 + length["breaking_point"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("increase", [1 / 64, 1 / 4, 2])
 def test_a_failure_between_strengths_that_hold_is_found(increase):
     env = Formula(lambda p, *_: 1.0 - (abs(p.a / 2 - 1 - increase) < 0.1 * increase))

@@ -145,6 +145,7 @@ def test_a_summary_in_pieces_equals_one_made_at_once(sign, monkeypatch):
     pd.testing.assert_frame_equal(figures(), whole, rtol=1e-11, atol=1e-13)
 
 
+@pytest.mark.slow
 def test_a_scenario_drawn_in_pieces_has_the_same_values(monkeypatch):
     scenario = {"tau": "${uniform: 2, 4}", "start": {"temperature": "${gaussian: 0.5, 0.1}"}}
     whole = study(scenario=scenario)

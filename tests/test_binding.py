@@ -26,6 +26,7 @@ def stay(observation):
     return observation[:0:-1]
 
 
+@pytest.mark.slow
 def test_every_section_drives_its_target_and_is_a_column():
     result = jxr.evaluate(Clock(), stay, jxr.ParameterScale(wage=3), scenario=SCENARIO, episodes=60, seed=2)
     table = result.episodes
@@ -64,6 +65,7 @@ def test_a_mapping_lets_nested_keys_drive_anything():
     np.testing.assert_allclose(table.episode_return, 4 * (table["job.pay"] + 0.5), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_drawn_parameter_updates_derived_ones_and_keeps_its_own_column():
     drawn = jxr.evaluate(
         "CartPole-v1", lambda o: 1, scenario={"length": "${categorical: [2.0]}", "masscart": 3}, episodes=20
@@ -73,6 +75,7 @@ def test_a_drawn_parameter_updates_derived_ones_and_keeps_its_own_column():
     np.testing.assert_array_equal(drawn.episodes.length, given.episodes.length)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampling", ["sobol", "latin"])
 def test_quasi_random_sampling_narrows_an_honest_interval(sampling):
     def interval(method):

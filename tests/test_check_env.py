@@ -24,6 +24,7 @@ def thermostat(**faults):
     return Faulty()
 
 
+@pytest.mark.slow
 def test_a_sound_environment_passes():
     jxr.check_env("Thermostat-v0")
 

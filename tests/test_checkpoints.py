@@ -35,6 +35,7 @@ def lac(shared, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_stable_learning_controls_agent_gives_its_own_actions(lac):
     expected = json.loads((lac / "expected.json").read_text())
     observations = np.float32(expected["observations"])

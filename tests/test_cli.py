@@ -53,6 +53,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("[!.]*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_run_saves_what_the_library_computes(jaxrobust):
     status, out, err = jaxrobust("run", "study.yaml", "--out", "out", "seed=3")
     noise = jxr.sweep(jxr.ObservationNoise, std=[0.1, 0.3])

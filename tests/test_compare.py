@@ -29,6 +29,7 @@ def result():
     )
 
 
+@pytest.mark.slow
 def test_stacked_policies_are_training_seeds_of_one_compilation(result, compilations):
     stacked = study({"a": thermostats(*np.linspace(0.3, 0.7, 9))})
     study({"a": thermostats(0.1, 0.2)})

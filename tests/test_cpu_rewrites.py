@@ -13,7 +13,7 @@ from jaxrobust.core.vectors import SWITCH
 from jaxrobust.engine.cpu.one_kernel import as_one_kernel, with_kernels
 from jaxrobust.engine.cpu.scalarize import scalarized
 
-SEEDS = [pytest.param(seed, marks=pytest.mark.slow if seed >= 4 else ()) for seed in range(40)]
+SEEDS = range(40)
 
 
 def assert_agree(rewritten, plain):
@@ -22,12 +22,14 @@ def assert_agree(rewritten, plain):
         np.testing.assert_allclose(np.asarray(ours, float), np.asarray(theirs, float), rtol=2e-6, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_expressions_keep_their_values_on_scalars(seed):
     function, x = expression(seed, length=15), inputs(seed, lanes=32)
     assert_agree(jax.jit(jax.vmap(scalarized(function)))(x), jax.jit(jax.vmap(function))(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_expressions_keep_their_values_in_one_kernel(seed):
     """They are short, so that many hold only what a kernel may."""
@@ -49,6 +51,7 @@ def reading_bytes(observation):
     return (lax.bitcast_convert_type(observation[0], jnp.uint8)[3] < 63).astype(int)  # Below 0.5.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("policy", "limit"), [(transposing, 0.1), (reading_bytes, 0.5)])
 def test_unusual_forms_of_operations_act_as_they_say(policy, limit):
     truth = jxr.evaluate("Thermostat-v0", lambda o: (o[0] < limit).astype(int), episodes=100)
@@ -57,6 +60,7 @@ def test_unusual_forms_of_operations_act_as_they_say(policy, limit):
         np.testing.assert_allclose(returns[:100], truth.episodes["episode_return"], rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the rewrites are for a CPU")
 @pytest.mark.parametrize("episodes", [1, 1000])
 def test_the_switch_turns_every_rewrite_off(monkeypatch, episodes):

@@ -71,6 +71,7 @@ def test_the_contract_covers_every_built_in():
     assert {n for n, kind in kinds.items() if kind.hooks()} == set(CONTRACT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CONTRACT)
 def test_contract(name):
     real, zero = (getattr(jxr, name)(**arguments) for arguments in CONTRACT[name])
@@ -104,6 +105,7 @@ def test_the_contract_catches_faults(disturbance, zero, fault):
         jxr.check_disturbance(disturbance, Clock(), zero=zero)
 
 
+@pytest.mark.slow
 def test_a_users_own_disturbance_with_memory():
     class Lag(jxr.Disturbance):
         share: float
@@ -152,6 +154,7 @@ def test_other_channels_stay_bit_identical(env, arguments, changed):
         assert (table[name] == true + true.dtype.type(changed.get(name, 0))).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("disturbance", "expected"),
     [
@@ -174,6 +177,7 @@ def test_signal_faults(disturbance, expected):
     np.testing.assert_array_equal(steps_under(disturbance)("applied_action_0"), expected)
 
 
+@pytest.mark.slow
 def test_random_faults_have_their_distributions():
     def errors(disturbance):
         return steps_under(disturbance, episodes=500)("applied_action_0") - STEPS
@@ -191,11 +195,13 @@ def test_random_faults_have_their_distributions():
     assert (stuck[:, 2:][stuck[:, 1:-1] == 1] == 2).all()
 
 
+@pytest.mark.slow
 def test_random_actions_cover_a_discrete_space_evenly():
     actions = steps_under(jxr.RandomAction(0.6), "MountainCar-v0", lambda o: 0, episodes=50)("applied_action")
     np.testing.assert_allclose(np.bincount(actions.ravel()) / actions.size, [0.6, 0.2, 0.2], atol=0.015)
 
 
+@pytest.mark.slow
 def test_rewards_are_disturbed_only_for_the_policy():
     def report(params, memory, percept, key):
         return jnp.array([percept.step + 1, percept.last_reward]), memory
@@ -236,6 +242,7 @@ def test_parameters_follow_their_course_in_every_episode(disturbance, expected):
     np.testing.assert_allclose(rewards, np.tile(expected, (40, 1)), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_walks_and_pushes():
     both = jxr.chain(jxr.ParameterWalk(wage=0.5), jxr.StateNoise(place=2))
     column = steps_under(both, policy=rest, episodes=2000)
@@ -245,6 +252,7 @@ def test_walks_and_pushes():
     np.testing.assert_array_equal(pushed, 3 * (STEPS - 4).clip(0, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "value", "derived"),
     [
@@ -274,6 +282,7 @@ def test_nested_parameters_have_dotted_names():
     assert jxr.evaluate(env, lambda o: 0.5, flat, episodes=3).summary.mean_return[1] == 100
 
 
+@pytest.mark.slow
 def test_conditions_are_paired_and_a_chain_keeps_its_draws():
     noise = jxr.ActionNoise(1)
     others = [jxr.ActionNoise(2), jxr.chain(jxr.ObservationNoise(1), noise), jxr.ActionNoise(0)]
@@ -404,6 +413,7 @@ def test_recovery_time_of_a_decaying_push():
     np.testing.assert_array_equal(times, [np.nan, 0, *(np.ceil(3 * np.log([10, 50])) - 1), np.nan])
 
 
+@pytest.mark.slow
 def test_wrap_trains_on_what_evaluate_measures():
     faults = jxr.chain(jxr.ObservationDelay(2), jxr.ActionBias(1, start=3), jxr.ParameterDrift(wage=0.5))
     env = jxr.wrap(Clock(), jxr.chain(faults, jxr.RewardDelay(1)), params={"ends_at": 8})
@@ -418,6 +428,7 @@ def test_wrap_trains_on_what_evaluate_measures():
         assert (terminated, truncated) == (step == 7, False)
 
 
+@pytest.mark.slow
 def test_wrap_draws_a_scenario_for_each_episode():
     scenario = {"wage": "${uniform: 1, 2}", "disturbances": {"ActionDelay": {"steps": "${discrete: 0, 6}"}}}
     summary = jxr.evaluate(jxr.wrap(Clock(), scenario=scenario), rest, episodes=2000).summary

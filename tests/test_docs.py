@@ -25,6 +25,8 @@ EXTRAS = {
 # These take minutes as written, so they run with less work.
 SHORTENED = {
     "README.md": {"audit envs/hopper/ppo": "audit envs/hopper/ppo --check"},
+    "attacks.md": {"epsilon=0.05)": "epsilon=0.05, steps=100_000)"},
+    "audit.md": {'jxr.audit("CartPole-v1", policy)': 'jxr.audit("CartPole-v1", policy, horizon=100)'},
     "tutorial.md": {
         'include="observation"': 'include=["ObservationDropout", "ObservationStuck", "LearnedAttack"]',
         '"seeds": 5': '"seeds": 2',

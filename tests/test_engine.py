@@ -258,6 +258,7 @@ def test_float64_mode():
     assert wages.episode_return[0] == pytest.approx(20 + 20e-12, abs=1e-13)
 
 
+@pytest.mark.slow
 def test_rollout_gives_the_episodes_of_evaluate_under_jit_scan_and_vmap():
     env, params = jxr.make("CartPole-v1")
     options = {"episodes": 30, "horizon": 60, "success": "truncated"}
@@ -285,6 +286,7 @@ def test_evaluate_under_jit_points_to_rollout():
         jax.jit(lambda gain: jxr.evaluate(Clock(), lambda o: gain * o[:2]))(1.0)
 
 
+@pytest.mark.slow
 def test_rollout_shapes_and_mixed_kinds():
     key, mixed = jax.random.PRNGKey(0), [jxr.ActionBias(1), jxr.ParameterChange(wage=2), jxr.ActionBias(3)]
     assert jxr.rollout(key, Clock(), None, rest, episodes=5).episode_return.shape == (5,)
@@ -294,6 +296,7 @@ def test_rollout_shapes_and_mixed_kinds():
     assert jxr.evaluate(Clock(), rest, mixed, episodes=5).summary.mean_return.tolist() == [0, 20, 40, 60]
 
 
+@pytest.mark.slow
 def test_recorded_steps_are_those_of_the_table_even_in_a_chaotic_task():
     env, _ = jxr.make("SME-v0", n_state_channels=3, n_action_channels=2)
     result = jxr.evaluate(
@@ -321,8 +324,10 @@ def test_wrappers_are_not_bypassed():
     )
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_long_work_and_a_bar_shows(monkeypatch, capsys):
-    jxr.evaluate(Clock(), echo, episodes=64)
+    study = jxr.evaluate.prepare(Clock(), echo, episodes=64, horizon=10**9)
+    study.jobs[0].worker(jax.devices()[0])  # So that the signal comes once it has compiled.
     monkeypatch.setattr("jaxrobust.core.progress._QUIET_SECONDS", 0)
     threads = threading.active_count()
     timer = threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT))
@@ -330,7 +335,7 @@ def test_ctrl_c_stops_long_work_and_a_bar_shows(monkeypatch, capsys):
     try:
         timer.start()
         with pytest.raises(KeyboardInterrupt):  # Left alone, this would run for hours.
-            jxr.evaluate(Clock(), echo, episodes=64, horizon=10**9)
+            study.run()
     finally:
         timer.join()
         signal.signal(signal.SIGINT, handler)
@@ -338,6 +343,7 @@ def test_ctrl_c_stops_long_work_and_a_bar_shows(monkeypatch, capsys):
     assert "episodes" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_importing_changes_no_global_setting():
     program = """
 import copy, jax, matplotlib, yaml

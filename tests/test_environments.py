@@ -59,6 +59,7 @@ def test_the_thermostat_follows_its_formula():
         assert info["reference_error"] == pytest.approx(expected - 0.5, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_the_mountain_car_stops_at_the_wall_as_in_gymnasium():
     env, params = jxr.make("MountainCarContinuous-v0")
     original = gymnasium.make("MountainCarContinuous-v0").unwrapped
@@ -69,6 +70,7 @@ def test_the_mountain_car_stops_at_the_wall_as_in_gymnasium():
         np.testing.assert_allclose(observation, original.step(np.float32([-1]))[0], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_trained_agents_earn_their_gymnasium_returns(shared, agent):
     expected = json.loads((shared / "agents" / agent / "expected.json").read_text())
@@ -97,6 +99,7 @@ def test_bad_arguments_are_named(env_id, arguments, message):
         jxr.make(env_id, **arguments)
 
 
+@pytest.mark.slow
 def test_an_smes_episode_length_sets_the_length_however_it_is_changed():
     env, _ = jxr.make("SME-v0", n_state_channels=2, n_action_channels=1, episode_length=12, reward_every=5)
     lengths, best = jxr.sweep(jxr.ParameterChange, episode_length=[7, 23]), jxr.agents.optimal(env)

@@ -153,6 +153,7 @@ def test_tables_have_the_columns_and_the_episodes_of_evaluate(run, tmp_path):
     np.testing.assert_allclose(results.cost, np.minimum(0, 0.1 - abs(results.reference_error_1)), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_plots_show_mean_and_deviation_of_all_episodes_in_any_blocks(run, shown, monkeypatch):
     whole = (run(f"thermostat {NOISE} --save") / "eval_results.csv").read_bytes()
     shown.clear()
@@ -221,6 +222,7 @@ def test_own_disturbance_has_its_label_and_text_stays_text(run):
     assert results.cost.dtype == float and results.observation_1.iloc[-1] > 1 - math.exp(-12 / 3)
 
 
+@pytest.mark.slow
 def test_invalid_episodes_are_counted_and_do_not_pass_as_survival(run, tmp_path):
     assert "warning: 8 episodes" in run("thermostat own_disturbers:Blind -n 8 -l 12", status=0)
     statistics = pd.read_csv(tmp_path / "eval/blind/eval_statistics.csv")

@@ -66,6 +66,7 @@ def forward(observation):
     return jnp.ones(1)
 
 
+@pytest.mark.slow
 def test_episodes_are_those_of_a_plain_loop_with_the_same_seeds_in_every_condition():
     change = jxr.ParameterChange(masspole=0.5)
     result = evaluate(TellsSeed(cartpole()), lean, change, episodes=150, metrics=SEED)
@@ -79,6 +80,7 @@ def test_episodes_are_those_of_a_plain_loop_with_the_same_seeds_in_every_conditi
     assert set(result.episodes["ending"]) == {"terminated"}
 
 
+@pytest.mark.slow
 def test_every_way_to_give_an_environment_gives_the_same_table():
     gymnasium.register("HostPole-v0", "gymnasium.envs.classic_control:CartPoleEnv", max_episode_steps=500)
     try:
@@ -226,6 +228,7 @@ def test_new_values_and_a_new_environment_compile_nothing(compilations):
     assert not compilations
 
 
+@pytest.mark.slow
 def test_a_wrapper_around_one_of_ours_runs_on_the_host_with_its_parameters():
     def doubled():
         return gymnasium.wrappers.TransformReward(gymnasium.make("Thermostat-v0"), lambda reward: 2 * reward)

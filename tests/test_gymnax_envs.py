@@ -68,6 +68,7 @@ def lean(observation):
     return (observation[2] > 0).astype(int)
 
 
+@pytest.mark.slow
 def test_wrappers_keep_the_episodes_the_mends_and_the_last_observation():
     env, _ = gymnax.make("CartPole-v1")
     arguments = {"episodes": 8, "metrics": {"angle": jxr.Last(lambda step: abs(step.observation[2]))}}
@@ -118,6 +119,7 @@ def test_what_a_wrapper_cannot_do_is_refused():
         jxr.evaluate(Shifted(env), lambda _: jnp.int32(1), starts={"temperature": [0.5]})
 
 
+@pytest.mark.slow
 def test_a_large_whole_number_is_an_ordinary_parameter():
     for steps in 123_456_789, 2**31 - 1:
         result = jxr.evaluate("CartPole-v1", lambda _: 0, episodes=2, params={"max_steps_in_episode": steps})

@@ -207,6 +207,7 @@ def test_a_copy_never_releases_what_the_original_holds():
     assert returns_of(evaluate(env, still, episodes=3)).tolist() == [[5] * 3] and not released
 
 
+@pytest.mark.slow
 def test_an_endless_episode_without_a_time_limit_asks_for_a_horizon():
     with pytest.raises(jxr.InputError, match="10,000 steps, so give horizon="):
         evaluate(gymnasium.make("CartPole-v1").unwrapped, balance, episodes=1)

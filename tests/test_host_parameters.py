@@ -75,6 +75,7 @@ class IntoSimulator(Loaded):
         return (1 - 0.01 * self.load) / self.world.total
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "env",
     [
@@ -138,6 +139,7 @@ def test_a_change_that_could_not_act_is_refused(env, disturbance, message):
         evaluate(env, still, disturbance, horizon=5)
 
 
+@pytest.mark.slow
 def test_those_parameters_work_where_they_can():
     def returned(disturbance, **more):
         return returns_of(evaluate(Tank, still, disturbance, episodes=1, **more)).ravel().tolist()
@@ -168,6 +170,7 @@ class Taxed(gymnasium.RewardWrapper):
         return min(reward * self.kept, self.capacity)
 
 
+@pytest.mark.slow
 def test_a_wrappers_attributes_are_parameters():
     changes = [
         jxr.ParameterChange(rate=0.9),
@@ -178,6 +181,7 @@ def test_a_wrappers_attributes_are_parameters():
     assert result.summary["mean_return"].tolist() == pytest.approx([7.5, 1.5, 5, 2.5])
 
 
+@pytest.mark.slow
 def test_a_declared_parameter_holds_through_a_reset_that_rebuilds_it():
     class Rebuilds(Toy):
         def begin(self):

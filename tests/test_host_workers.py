@@ -49,6 +49,7 @@ def test_a_small_job_stays_in_the_process():
     assert set(evaluate(pendulum, still, episodes=20, metrics=PID).episodes["pid"]) == {os.getpid()}
 
 
+@pytest.mark.slow
 def test_workers_have_the_ids_and_constants_of_this_process(monkeypatch):
     monkeypatch.setenv("JAXROBUST_WORKERS", "2")
     monkeypatch.setattr(Toy, "length", 3)

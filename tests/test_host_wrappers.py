@@ -29,6 +29,7 @@ class OwnNormaliser(gymnasium.RewardWrapper):
         return reward / self.square**0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "normalised",
     [
@@ -64,6 +65,7 @@ class Skip(gymnasium.Wrapper):
         return observation, total, terminated, truncated, info
 
 
+@pytest.mark.slow
 def test_horizons_times_and_windows_count_the_policys_steps():
     env = Skip(gymnasium.make("Pendulum-v1"))
     for horizon, length in (None, 50), (199, 199), (200, 200), (201, 201):
@@ -99,6 +101,7 @@ STACKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STACKS)
 def test_a_frame_keeps_its_noise(name):
     stack, repeats = STACKS[name]
@@ -216,6 +219,7 @@ class Favours(linen.Module):
         return jnp.array([9.0, 0, 0]) + 0 * observation
 
 
+@pytest.mark.slow
 def test_a_discrete_space_keeps_its_offset_and_its_check(tmp_path):
     policy = jxr.from_network(Favours(), {"params": {}}, logits=True)
     saved = jxr.load_policy(jxr.save_policy(policy, tmp_path, Offset), Offset)
@@ -246,6 +250,7 @@ class Late(Toy):
         return {"is_success": np.float32(1), "fuel": 2.5} if arrives else {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [Late, lambda: Late(length=40), lambda: Late(needs=2)])
 def test_entries_of_info_that_come_late_are_read(env, tmp_path):
     metrics = {"fuel": jxr.Sum(lambda step: step.info.get("fuel", 0.0))}
@@ -283,6 +288,7 @@ class Older:
         return observation, state, reward, terminated | truncated, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [LegacyStepAPIWrapper(gymnax.make("CartPole-v1")[0]), Older()])
 def test_a_step_with_five_values(env):
     fault = jxr.ActionStuck(0.02, duration=30)

@@ -40,6 +40,7 @@ def toppling():
     return jxr.learn_attack("CartPole-v1", BALANCER, epsilon=0.1, horizon=200, steps=150_000, record=4)
 
 
+@pytest.mark.slow
 def test_it_does_more_harm_than_the_cheap_attacks_and_keeps_to_its_budget(toppling):
     cheap = [jxr.ObservationBias(0.1), jxr.ObservationBias(-0.1), jxr.ObservationAttack(0.1)]
     others = mean_return("CartPole-v1", BALANCER, cheap, horizon=200)
@@ -50,6 +51,7 @@ def test_it_does_more_harm_than_the_cheap_attacks_and_keeps_to_its_budget(toppli
     assert toppling.curve["mean"].iloc[0] > toppling.curve["mean"].min()
 
 
+@pytest.mark.slow
 def test_a_saved_attack_gives_the_same_episodes_in_evaluate_and_in_a_replay(toppling, tmp_path):
     loaded = jxr.load(toppling.save(tmp_path))
     again = jxr.evaluate(
@@ -61,6 +63,7 @@ def test_a_saved_attack_gives_the_same_episodes_in_evaluate_and_in_a_replay(topp
     assert repr(loaded.disturbance) == "LearnedAttack(epsilon=0.1)"
 
 
+@pytest.mark.slow
 def test_it_scales_to_other_budgets(toppling):
     sweep = toppling.disturbance.scaled([0, 0.5, 2])
     result = jxr.evaluate("CartPole-v1", BALANCER, sweep, episodes=4, horizon=200, record=4, baseline=False)
@@ -72,6 +75,7 @@ def test_it_scales_to_other_budgets(toppling):
         jxr.evaluate("Pendulum-v1", lambda seen: seen[:1], toppling.disturbance)
 
 
+@pytest.mark.slow
 def test_it_transfers_to_a_policy_with_no_gradient(toppling):
     blind = jxr.Policy(lambda gains, seen, key: (seen @ gains > 0).astype(int), GAINS)
     assert mean_return("CartPole-v1", blind, toppling.disturbance, horizon=200) == pytest.approx(
@@ -89,6 +93,7 @@ def wrapped_return(env, policy, episodes=20):
     return total / episodes
 
 
+@pytest.mark.slow
 def test_wrap_takes_it_as_it_is(toppling, tmp_path):
     attack = jxr.load(toppling.save(tmp_path)).disturbance
     env = jxr.wrap(gymnasium.make("CartPole-v1"), attack)
@@ -96,6 +101,7 @@ def test_wrap_takes_it_as_it_is(toppling, tmp_path):
     assert earned == pytest.approx(toppling.summary["mean_return"].item(), rel=0.15)
 
 
+@pytest.mark.slow
 def test_wrap_needs_the_policy_of_a_gradient_attack():
     with pytest.raises(jxr.InputError, match=r"wrap\(\.\.\., policy=policy\)"):
         jxr.wrap("CartPole-v1", jxr.ObservationAttack(0.1))
@@ -119,6 +125,7 @@ def smoothing(weight):
     return jxr.MemoryPolicy(lambda *_: jnp.zeros(4), apply, weight * GAINS, logits=logits)
 
 
+@pytest.mark.slow
 def test_a_gradient_attack_knows_a_policys_memory_in_evaluate_and_in_wrap(tmp_path):
     attack = jxr.ObservationAttack(0.01, objective="action", iterations=1)
     policy = jxr.load_policy(jxr.save_policy(smoothing(1), tmp_path, "CartPole-v1"))

@@ -19,6 +19,7 @@ def balance(observation):
     return (observation[2] + 0.3 * observation[3] + 0.03 * observation[1] > 0).astype(int)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["Pendulum-v1", "gymnasium:Pendulum-v1"])
 def test_a_table_tells_no_effect_from_zero_strength_and_from_a_small_one(env, tmp_path):
     conditions = [
@@ -49,12 +50,14 @@ def test_a_window_that_no_episode_reaches_has_no_effect():
     ]
 
 
+@pytest.mark.slow
 def test_only_where_no_training_seed_is_affected():
     policies = {"deaf": [pump, pump], "mixed": [pump, lambda o: o[:1]]}
     summary = jxr.evaluate("Pendulum-v1", policies, jxr.ObservationBias(1.0, channels=[0]), **SWING).summary
     assert summary["no_effect"].tolist() == [False, True, False, False]
 
 
+@pytest.mark.slow
 def test_searches_say_so():
     idle = {"disturbances": {"ObservationBias": {"offset": "${uniform: 0, 1}", "channels": [0]}}}
     sweep = jxr.sweep(jxr.ObservationBias, offset=[0, 1], channels=[[0]])
@@ -85,6 +88,7 @@ class Fragile(gymnasium.Wrapper):
         return self.env.step(action)
 
 
+@pytest.mark.slow
 def test_an_audit_tries_what_it_is_told_and_survives_a_failing_fault(tmp_path):
     def make():
         return Fragile(gymnasium.make("Pendulum-v1"))

@@ -47,6 +47,7 @@ def test_geometry_readings_and_starts_match_olfactory_navigation(name):
         np.testing.assert_allclose(env.concentration(y, x, t), concentration, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_every_step_reads_the_level_of_its_cell_layer_and_frame():
     data = np.random.default_rng(1).random((2, 7, 3, 4, 5))
     thresholds = [0.2, 0.4, 0.6, 0.8]
@@ -77,6 +78,7 @@ def test_a_value_equal_to_the_threshold_is_in_the_upper_level(dtype):
     assert Olfactory(data, (0, 0), thresholds=0.7).odor_share().tolist() == [[0, 1, 0]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("boundary", "path"),
     [
@@ -91,6 +93,7 @@ def test_boundaries(boundary, path):
     assert [step[1] for step in walk(env, (0, 5), [NORTH, EAST])] == path
 
 
+@pytest.mark.slow
 def test_three_dimensions_add_up_and_down_and_space_aware_adds_the_position():
     env = Olfactory(np.ones((1, 3, 4, 5)), (0, 0, 0), space_aware=True)
     seen = [step[0] for step in walk(env, (1, 2, 3), [UP, NORTH, DOWN, WEST])]
@@ -99,17 +102,20 @@ def test_three_dimensions_add_up_and_down_and_space_aware_adds_the_position():
     assert env.reset(KEY)[0][0] == 0
 
 
+@pytest.mark.slow
 def test_the_source_rewards_and_terminates_within_a_euclidean_radius():
     steps = walk(Olfactory(SMALL, (0, 0), source_radius=2**0.5), (1, 3), [WEST, WEST])
     assert [step[2:] for step in steps] == [(0, False, False), (1, True, False)]
 
 
+@pytest.mark.slow
 def test_without_a_time_loop_the_episode_ends_with_the_data():
     env = Olfactory(SMALL, (0, 0), time_loop=False, time_shift=2)
     assert [step[4] for step in walk(env, (3, 5), [EAST] * 3)] == [False, False, True]
     assert jxr.all_starts(env, lambda _: SOUTH).episodes["length"].max() == 3
 
 
+@pytest.mark.slow
 def test_time_shift_is_a_swept_axis():
     env = Olfactory(PLUME, (7, 0), margins=4)
     agent = jxr.agents.cast_and_surge(env)
@@ -120,6 +126,7 @@ def test_time_shift_is_a_swept_axis():
     assert (changed != baseline).any()
 
 
+@pytest.mark.slow
 def test_per_episode_figures():
     env = Olfactory(np.zeros((1, 5, 9)), (0, 0), moves=[(-1, -1)], distance_metric="L2")
     episodes = jxr.all_starts(env, lambda _: 0, starts={"y": [3, 4], "x": [4, 8]}, horizon=5).episodes
@@ -145,6 +152,7 @@ def test_start_zones():
     assert np.count_nonzero(env.variant(start_zone="odor_present", odor_present_threshold=0).start_map()) == 4
 
 
+@pytest.mark.slow
 def test_resets_follow_the_start_probabilities():
     weights = np.zeros((30, 40))
     weights[5:25, 10:], weights[29, 39] = 1, 200
@@ -183,6 +191,7 @@ def test_the_built_in_plume():
     assert fitting == [True, False, False, False]
 
 
+@pytest.mark.slow
 def test_the_windy_plume_has_the_published_values_and_hits_are_drawn():
     chances = windy_plume((9, 15), (4, 2))
     np.testing.assert_allclose(chances[[4, 5, 7], [3, 2, 12]], [0.915170, 0.596507, 0.125637], atol=1e-6)

@@ -123,6 +123,7 @@ def assert_takes_the_cheapest_action(agent, textbook, costs_of, steps=25):
             assert diagnostics["recoveries"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["olfactory", "olfactory-edges"])
 @pytest.mark.parametrize("agent", ["qmdp", "infotaxis"])
 def test_steps_match_olfactory_navigation(name, agent):
@@ -136,6 +137,7 @@ def test_steps_match_olfactory_navigation(name, agent):
     assert np.mean((steps == expected)[compared]) >= 0.98
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("world", WORLDS)
 @pytest.mark.parametrize("name", ["infotaxis", "space_aware_infotaxis", "qmdp", "most_likely_state"])
 def test_agents_choose_as_their_definitions_say(name, world):
@@ -144,6 +146,7 @@ def test_agents_choose_as_their_definitions_say(name, world):
     assert_takes_the_cheapest_action(getattr(agents, name)(env), textbook, getattr(textbook, name))
 
 
+@pytest.mark.slow
 def test_infotaxis_weighs_a_tiny_doubt_and_breaks_exact_ties_by_the_lowest_action():
     weights = np.zeros((9, 9))
     weights[4, 4] = 1
@@ -156,6 +159,7 @@ def test_infotaxis_weighs_a_tiny_doubt_and_breaks_exact_ties_by_the_lowest_actio
         assert act(agent, agent.start(KEY), 0, 0, 0)[0] == expected
 
 
+@pytest.mark.slow
 def test_thompson_draws_from_its_belief():
     weights = np.zeros((9, 20))
     weights[[8, 4, 0, 4], [10, 0, 10, 19]] = 0.1, 0.2, 0.3, 0.4
@@ -164,6 +168,7 @@ def test_thompson_draws_from_its_belief():
     np.testing.assert_allclose(np.bincount(actions) / 8000, [0.1, 0.2, 0.3, 0.4], atol=0.02)
 
 
+@pytest.mark.slow
 def test_thompson_draws_along_three_axes():
     weights = np.zeros((3, 3, 3))
     weights[[1, 1, 1, 1, 0, 2], [2, 1, 0, 1, 1, 1], [1, 0, 1, 2, 1, 1]] = shares = np.arange(1, 7) / 21
@@ -181,6 +186,7 @@ def test_cast_and_surge_widens_its_sweeps_until_a_hit():
     assert moves == "NWSSWNNNWS" + "WWNWS"
 
 
+@pytest.mark.slow
 def test_an_impossible_reading_restarts_the_search_and_is_counted():
     believed = np.zeros((1, 1, 12))
     believed[..., 2] = 1
@@ -214,6 +220,7 @@ def test_the_point_based_agent_runs_on_many_lanes(trained):
     assert_lanes_agree(*trained)
 
 
+@pytest.mark.slow
 def test_every_belief_agent_steps_as_one_kernel(trained):
     env, point_based = trained
     for agent in [point_based, *(getattr(agents, name)(env) for name in BELIEF_AGENTS)]:
@@ -221,6 +228,7 @@ def test_every_belief_agent_steps_as_one_kernel(trained):
         assert "xla_cpu_small_call" in lowered.as_text()
 
 
+@pytest.mark.slow
 def test_an_agent_can_be_a_constant_of_a_compiled_rollout():
     env, params = jxr.make("Olfactory-v0", data=PLUME, data_source_position=(7, 0), moves=[(0, -1)])
     agent = agents.qmdp(env)
@@ -229,6 +237,7 @@ def test_an_agent_can_be_a_constant_of_a_compiled_rollout():
     assert jax.jit(lambda: act(agent, agent.start(KEY), 0, 0, 0)[0])() == 0
 
 
+@pytest.mark.slow
 def test_variants_and_an_agent_made_again_compile_nothing(caplog):
     def run(**changes):
         env = Olfactory(PLUME, (7, 0), margins=(8, 20))
@@ -249,6 +258,7 @@ def trained():
     return env, point_based_agent.PointBased.of("point_based", planner)
 
 
+@pytest.mark.slow
 def test_the_point_based_agent_beats_qmdp(trained):
     env, agent = trained
     point_based, qmdp = (
@@ -258,6 +268,7 @@ def test_the_point_based_agent_beats_qmdp(trained):
     assert point_based > qmdp
 
 
+@pytest.mark.slow
 def test_the_point_based_agent_saves_loads_and_follows_its_best_vector(trained, tmp_path, monkeypatch):
     env, agent = trained
     agent.save(tmp_path / "agent.npz")
@@ -298,6 +309,7 @@ def test_agents_refuse_what_they_cannot_run_in():
         agents.point_based("Olfactory-v0", beliefs=100_000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [(9, 8), (0, 11), (4, 0)])
 def test_infotaxis_walks_straight_to_the_source_from_a_start_that_it_knows(start):
     known = np.zeros((10, 12))

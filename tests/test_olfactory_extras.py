@@ -20,6 +20,7 @@ def playing(*actions):
     return jxr.MemoryPolicy(lambda *_: jnp.zeros(()), act)
 
 
+@pytest.mark.slow
 def test_hits_come_by_poissons_law_in_the_isotropic_model():
     chances = isotropic_plume((19, 19), (9, 9), intensity=2, dispersion_length=3)
     env = Olfactory(hit_probabilities=chances, data_source_position=(9, 9), hit_levels=4, source_radius=0)
@@ -36,6 +37,7 @@ def test_hits_come_by_poissons_law_in_the_isotropic_model():
     assert isotropic_plume((3, 3, 5), (1, 1, 0))[1, 1, 2] == pytest.approx(1 - np.exp(-np.exp(-2) / 4))
 
 
+@pytest.mark.slow
 def test_each_layer_has_its_thresholds_and_a_record_has_the_concentrations():
     env = Olfactory(FRAMES, (0, 0), margins=1, source_radius=0, **LAYERS)
     shifts = jxr.sweep(jxr.ParameterChange, time_shift=[3])
@@ -68,6 +70,7 @@ def test_levels_that_do_not_fit_are_refused(changes, message):
         Olfactory(FRAMES, (0, 0), **LAYERS | changes)
 
 
+@pytest.mark.slow
 def test_a_search_in_a_cycle_or_against_a_wall_is_stuck_and_a_slow_one_is_not():
     env = Olfactory(np.zeros((1, 9, 200)), (4, 0), source_radius=0)
     plans = {"to and fro": (0, 2), "square": (0, 1, 2, 3), "wall": (0,), "slow": (0, 2, 1), "finds": (3,)}
@@ -76,6 +79,7 @@ def test_a_search_in_a_cycle_or_against_a_wall_is_stuck_and_a_slow_one_is_not():
     assert found["stuck"].tolist() == [True, True, True, False, False]
 
 
+@pytest.mark.slow
 def test_a_saved_environment_gives_the_same_searches_and_is_not_overwritten(tmp_path):
     env = Olfactory(FRAMES, (2, 1), margins=[[1, 2], [0, 3]], scale=1.5, time_shift=2, **LAYERS)
     again = Olfactory.load(folder := env.save(tmp_path, "two layers"))
@@ -92,6 +96,7 @@ def test_a_saved_environment_gives_the_same_searches_and_is_not_overwritten(tmp_
     np.testing.assert_array_equal(env.plot(3, 1).images[0].get_array(), env.frame(3, 1))
 
 
+@pytest.mark.slow
 def test_a_subclass_with_its_own_info_is_recorded():
     class Quiet(Olfactory):
         def step_env(self, *arguments):

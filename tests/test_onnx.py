@@ -49,6 +49,7 @@ def test_one_of_several_outputs_is_chosen_by_size_by_name_or_by_the_user(load):
         load(TWO, "Pendulum-v1")
 
 
+@pytest.mark.slow
 def test_unitys_layout_with_masks_constants_state_and_a_sampled_output(load):
     inputs = "float[N,2] obs_0, float[N,1] obs_1, float[N,1] action_masks, float[N,1,1] recurrent_in"
     outputs = (
@@ -66,6 +67,7 @@ def test_unitys_layout_with_masks_constants_state_and_a_sampled_output(load):
         load(unity, output="continuous_actions")
 
 
+@pytest.mark.slow
 def test_scores_behind_a_choice_are_its_logits(load):
     body = "z = Concat <axis = 1> (x, x, x) q = MatMul(z, w) p = Softmax(q) a = ArgMax <axis = 1> (p)"
     policy = load(model("float[N,1] x", "int64[N,1] a", body), "Thermostat-v0")
@@ -140,6 +142,7 @@ def test_refusals_name_their_cause(content, message, load):
         load(content)
 
 
+@pytest.mark.slow
 @seeded(300)
 @given(
     damaged(

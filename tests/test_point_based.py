@@ -17,6 +17,7 @@ def searches(agent, episodes):
     return jxr.evaluate(ENV, agent, episodes=episodes, seed=1).episodes
 
 
+@pytest.mark.slow
 def test_look_ahead_begins_as_space_aware_infotaxis_and_is_saved_whole(tmp_path):
     heuristic = jxr.agents.space_aware_infotaxis(ENV)
     distances = abs(np.indices(ENV.shape) - np.reshape((10, 5), (2, 1, 1))).sum(0)

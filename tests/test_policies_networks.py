@@ -35,6 +35,7 @@ class ActorCritic(linen.Module):
         return linen.Dense(2)(x), linen.Dense(1)(x)
 
 
+@pytest.mark.slow
 def test_linen_logits_are_greedy_by_default_and_sampled_on_request(tmp_path):
     network, observation = ActorCritic(), jnp.array([0.1, 0.2, -0.3, 0.4])
     variables = jax.jit(network.init)(KEY, observation)

@@ -37,6 +37,7 @@ def agent(tmp_path_factory):
     return original, jxr.save_policy(original, tmp_path_factory.mktemp("agent"), "CartPole-v1")
 
 
+@pytest.mark.slow
 def test_a_loaded_policy_acts_samples_and_differentiates_as_the_original(agent):
     original, folder = agent
     loaded = jxr.load_policy(folder, "CartPole-v1")
@@ -83,6 +84,7 @@ def everything(x, key):
 FIXED_KEY = jax.random.key(5)
 
 
+@pytest.mark.slow
 def test_operations_keep_their_meaning_through_json():
     constants, inputs = {}, {"x": OBSERVATIONS[0], "key": KEYS[0]}
     written = json.loads(json.dumps(graph.record(everything, inputs, constants), allow_nan=False))
@@ -106,6 +108,7 @@ def test_what_the_format_cannot_hold_is_refused_by_name(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_policy_with_memory_and_constants_gives_the_same_episodes(tmp_path):
     gains = np.array([1.0, 0.5])
 

@@ -47,6 +47,7 @@ def test_with_no_room_outside_every_probe_is_within():
     assert result.by_distance.empty
 
 
+@pytest.mark.slow
 def test_disturbances_and_the_pure_form():
     optimal, biases = jxr.agents.optimal(ENV), jxr.sweep(jxr.ActionBias, offset=[0.05, 0.1])
     result = jxr.probe(ENV, optimal, biases, probes=100, channel_max=2, seed=4)
@@ -62,12 +63,14 @@ def test_disturbances_and_the_pure_form():
     assert scores.within < 0.8
 
 
+@pytest.mark.slow
 def test_invalid_actions_are_counted_and_spoil_no_other_probe():
     result = jxr.probe(ENV, lambda o: jnp.where(o[0] > 1, jnp.nan, 0.5) + o[-2:], channel_max=2)
     assert result.summary.invalid.tolist() == [0, (result.states[:, 0] > 1).sum()]
     assert result.summary.mean_score.notna().all()
 
 
+@pytest.mark.slow
 def test_the_trained_agent_scores_as_in_sme_rl(shared):
     expected = json.loads((shared / "agents/ppo-sme.json").read_text())
     env, _ = jxr.make("SME-v0", **expected["config"])

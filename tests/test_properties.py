@@ -34,6 +34,7 @@ def draws_of(seed, episodes, steps):
     return jax.vmap(one)(episodes)
 
 
+@pytest.mark.slow
 @seeded(40)
 @given(
     seed=st.integers(0, 2**31 - 1),
@@ -75,6 +76,7 @@ DATA = st.recursive(
 )
 
 
+@pytest.mark.slow
 @seeded(300)
 @given(st.dictionaries(TEXT, DATA, max_size=4))
 def test_yaml_reads_back_what_it_wrote(data):
@@ -89,6 +91,7 @@ place: ${gaussian_2d: [0, 1e-3], [1, 2]}
 """
 
 
+@pytest.mark.slow
 @seeded(600)
 @given(damaged(SCENARIO))
 def test_a_damaged_scenario_is_read_or_refused(tmp_path, content):
@@ -98,6 +101,7 @@ def test_a_damaged_scenario_is_read_or_refused(tmp_path, content):
         assert jxr.Scenario(scenario.yaml).template == scenario.template
 
 
+@pytest.mark.slow
 @seeded(100)
 @given(damaged(AGENT.read_bytes()))
 def test_a_damaged_checkpoint_is_refused_or_acts_as_before(tmp_path, content):
@@ -107,6 +111,7 @@ def test_a_damaged_checkpoint_is_refused_or_acts_as_before(tmp_path, content):
         np.testing.assert_equal(jax.device_get(loaded.params), jax.device_get(jxr.load_policy(AGENT).params))
 
 
+@pytest.mark.slow
 @seeded(15)
 @given(
     names=st.lists(TEXT, min_size=1, max_size=2, unique=True),
@@ -127,6 +132,7 @@ def saved(tmp_path_factory):
     return result, result.save(tmp_path_factory.mktemp("saved"))
 
 
+@pytest.mark.slow
 @seeded(200)
 @given(st.data())
 def test_a_damaged_result_is_refused_or_has_its_numbers(saved, tmp_path, data):

@@ -107,6 +107,7 @@ def test_across_seeds_the_iqm_is_of_the_seeds_and_the_tail_of_all_episodes():
     assert row["iqm_return_low"] < row["iqm_return"] and row["worst5_return_low"] >= 0
 
 
+@pytest.mark.slow
 def test_a_search_gives_each_seeds_figure_and_their_spread():
     env, sweep = Formula(lambda p, action, _: action - p.a), jxr.sweep(jxr.ParameterChange, a=[0, 10])
     result = jxr.breaking_point(env, {"ppo": earning(2, 3, 7)}, sweep, threshold=0, episodes=2)
@@ -125,6 +126,7 @@ def cost(params, action, noise):
     return 10 + params.a + action + noise
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("env", "options"), [(Formula(cost), {"worse": "higher"}), (Costly(cost), {})])
 def test_for_a_cost_the_worst_are_the_highest(env, options):
     result = evaluate(env, {"low": earning(0, 1), "high": earning(5, 6)}, episodes=4000, **options)
@@ -149,6 +151,7 @@ def test_a_gymnasium_environment_declares_a_cost_and_a_bad_side_is_refused():
         evaluate(Formula(cost), echo, worse="high")
 
 
+@pytest.mark.slow
 def test_a_result_says_when_actions_saturate():
     pendulum, calm = jxr.make("Pendulum-v1")[0], lambda observation: 0 * observation[:1]
     result = evaluate(
@@ -161,6 +164,7 @@ def test_a_result_says_when_actions_saturate():
     assert "saturated_rate" not in evaluate(pendulum, calm, jxr.ActionBias(1.0), episodes=20).summary
 
 
+@pytest.mark.slow
 def test_a_search_stops_early_where_the_verdict_is_clear_and_when_time_is_up():
     env, sweep = Formula(lambda p, _, noise: 10 - p.a + noise), jxr.sweep(jxr.ParameterChange, a=[0, 10])
     result = jxr.breaking_point(env, echo, sweep, threshold=5, episodes=1024)

@@ -35,6 +35,7 @@ def test_a_result_keeps_its_episodes_and_trajectories():
     assert result.plot().lines
 
 
+@pytest.mark.slow
 def test_an_episode_replays_from_the_stored_programs():
     result = jxr.load(STORED / "results/evaluate")
     assert jxr.replay(result, 1, 3, policy="a", train_seed=1).matches

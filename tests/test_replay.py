@@ -35,6 +35,7 @@ def test_the_trajectory_follows_the_rooms_equation(result):
     assert "matches" in repr(again) and len(again.plot()) == 3
 
 
+@pytest.mark.slow
 def test_a_saved_result_replays_alone_even_after_being_moved(result, tmp_path):
     jxr.load(result.save(tmp_path / "first")).save(tmp_path / "second")
     shutil.rmtree(tmp_path / "first")

@@ -72,6 +72,7 @@ def test_a_table_that_is_cut_keeps_its_worst_rows(monkeypatch):
     assert [row[0] for row in table.rows] == ["poor", "nan"] and table.note.startswith("The worst 2 of 4")
 
 
+@pytest.mark.slow
 def test_a_large_saved_result_is_read_in_pieces(result, tmp_path, monkeypatch):
     monkeypatch.setattr(stored, "_PIECE_ROWS", 25)
     loaded = jxr.load(result.save(tmp_path))

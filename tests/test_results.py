@@ -30,6 +30,7 @@ def result():
     )
 
 
+@pytest.mark.slow
 def test_the_summary_is_what_the_episodes_say(result):
     returns = result.episodes.episode_return.to_numpy().reshape(3, 200)
     row = result.summary.iloc[2]
@@ -52,6 +53,7 @@ def test_the_summary_is_what_the_episodes_say(result):
     assert row.mean_peak == pytest.approx(result.episodes.peak[400:].mean())
 
 
+@pytest.mark.slow
 def test_across_training_seeds_more_episodes_do_not_shrink_the_interval():
     seeds = [jxr.Policy(lambda level, o, key: level + 0.1 * o[1:], level) for level in (0.0, 1.0, 3.0)]
     few, many = (run({"mine": seeds, "rest": rest}, jxr.ActionBias(1), episodes=n) for n in (100, 1000))
@@ -74,6 +76,7 @@ def test_across_training_seeds_more_episodes_do_not_shrink_the_interval():
     assert many.episodes.groupby(["policy", "train_seed"], observed=True).size().tolist() == [2000] * 4
 
 
+@pytest.mark.slow
 def test_save_and_load_whole(result, tmp_path):
     env, _ = jxr.make("SME-v0", n_state_channels=2, n_action_channels=1)
     probes = jxr.probe(env, lambda o: o[:1], jxr.sweep(jxr.ActionNoise, std=[0.1]), probes=100, channel_max=2)
@@ -87,6 +90,7 @@ def test_save_and_load_whole(result, tmp_path):
         assert loaded.plot().lines
 
 
+@pytest.mark.slow
 def test_saving_loses_nothing(result, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     result.save(tmp_path)
@@ -115,6 +119,7 @@ def test_what_is_not_a_result_is_refused(result, tmp_path):
         jxr.load(tmp_path)
 
 
+@pytest.mark.slow
 def test_users_text_stays_text(tmp_path):
     result = run({"=1+1": lucky, "<b>$\\frac$</b>": rest, "_hidden": rest})
     assert "<b>" not in result._repr_html_()
@@ -175,6 +180,7 @@ def test_rounding_hides_no_rare_failure():
     assert ">99.9%" in repr(result)
 
 
+@pytest.mark.slow
 def test_plots_show_the_summary(result):
     _, ax = plt.subplots()
     assert result.plot(ax=ax, y="success_rate") is ax
@@ -188,6 +194,7 @@ def test_plots_show_the_summary(result):
         result.plot(y="mean_retrun")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*episodes are invalid")
 def test_a_result_with_no_valid_episode_prints_and_plots():
     for disturbance in (None, jxr.sweep(jxr.ActionNoise, std=[0.1, 0.3])):

@@ -55,6 +55,7 @@ def test_sme_agent_acts_in_the_shape_of_the_environment(shared):
     np.testing.assert_array_equal(original[0], flat)
 
 
+@pytest.mark.slow
 def test_loading_imports_nothing_that_the_files_name(shared):
     script = (
         "import sys; from jaxrobust import load_policy; load_policy(sys.argv[1]);"

@@ -61,6 +61,7 @@ def quantiles():
     return jax.device_get(ALL.from_unit(np.tile(LEVELS[:, None], len(TEXTS))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", CONTINUOUS)
 def test_continuous_draws_fit(sample, text):
     assert stats.kstest(sample[NAMES[text]].astype(float), CONTINUOUS[text].cdf).pvalue > 1e-3
@@ -73,6 +74,7 @@ def test_counted_draws_fit(sample, text):
     assert stats.chisquare(counts, N * COUNTED[text].pmf(values)).pvalue > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", TEXTS)
 def test_quantiles_match_far_into_both_tails(quantiles, text):
     found, truth = quantiles[NAMES[text]], (CONTINUOUS | COUNTED)[text]
@@ -88,6 +90,7 @@ def test_dimensions_are_independent(sample):
     assert abs(correlations - np.eye(len(TEXTS))).max() < 4.5 / np.sqrt(N)
 
 
+@pytest.mark.slow
 def test_edge_cases():
     scenario = Scenario("""
         never: ${bernoulli: 0}
@@ -112,6 +115,7 @@ def test_large_integer_ranges_use_every_value():
     assert scenario.from_unit([[0], [1]])["wide"].tolist() == [-(2**30), 2**31 - 1]
 
 
+@pytest.mark.slow
 def test_random_arguments_give_the_conditional_distribution():
     scenario = Scenario("""
         x: ${uniform: ${low}, ${high}}
@@ -131,6 +135,7 @@ def test_random_arguments_give_the_conditional_distribution():
 CUBE = Scenario("u: ${uniform_3d: 0, 1}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "n"), [("sobol", 256), ("latin", 250)])
 def test_designs_stratify_and_each_point_is_uniform(method, n):
     keys = jax.random.split(KEY, 400)
@@ -146,6 +151,7 @@ def test_designs_stratify_and_each_point_is_uniform(method, n):
     assert np.mean([stats.qmc.discrepancy(p) for p in points[:40]]) == pytest.approx(theirs, rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [3, 5000])
 def test_latin_axes_are_paired_at_random(n):
     """Under a random pairing, the correlation of n ranks has mean 0 and variance 1 / (n − 1)."""

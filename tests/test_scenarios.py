@@ -32,6 +32,7 @@ def lab():
     return Scenario(TEXT, seed=3)
 
 
+@pytest.mark.slow
 def test_resolve_gives_plain_values_and_exact_constants():
     values, drawn = Scenario(TEXT, seed=3).resolve()
     assert json.loads(json.dumps(values)) == values
@@ -84,6 +85,7 @@ def test_resolve_walks_through_the_rows_of_sample(lab):
     assert Scenario(TEXT).resolve() != Scenario(TEXT).resolve()
 
 
+@pytest.mark.slow
 def test_sample_is_pure_and_rows_stand_alone(lab):
     whole = lab.sample(KEY, 256)
     picked = np.array([[255, 0], [7, 7]])
@@ -94,6 +96,7 @@ def test_sample_is_pure_and_rows_stand_alone(lab):
     assert (mapped["gravity"][0] != mapped["gravity"][1]).mean() > 0.99
 
 
+@pytest.mark.slow
 def test_references_repeat_and_keys_are_independent():
     same = "${truncated_gaussian: 1, 0.3, 0, 2}"
     first = Scenario({"a": same, "b": same, "c": "${a}"}).sample(KEY, 4096)
@@ -119,6 +122,7 @@ def test_reference_forms():
     assert scenario.sample(KEY, 2)["other"].tolist() == [5, 5]
 
 
+@pytest.mark.slow
 def test_vector_forms():
     scenario = Scenario("""
         a: ${uniform_1d: 2, 2}

@@ -22,6 +22,7 @@ def interval(row):
     return row["breaking_point_low"], row["breaking_point_high"]
 
 
+@pytest.mark.slow
 def test_it_finds_a_known_crossing_with_one_program(compilations):
     jxr.breaking_point(SQUARED_ERROR, echo, NOISE, threshold=-0.25, episodes=1000)
     assert compilations.count("jit(advance)") <= 1
@@ -43,6 +44,7 @@ def test_a_falling_sweep_and_an_exact_crossing():
     assert row["condition"] == "ParameterChange(a=0.7)"
 
 
+@pytest.mark.slow
 def test_it_says_when_there_is_no_crossing_or_several():
     def wave(params, *_):
         return jnp.cos(3 * np.pi * params.a)
@@ -60,6 +62,7 @@ def test_invalid_episodes_break_a_policy_whatever_the_others_earn():
     assert row["breaking_point"] == pytest.approx(0.4, abs=0.002)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [100, 0, -100])
 def test_the_default_threshold_ignores_the_sign_of_returns(offset):
     env = Formula(lambda params, action, noise: params.a - action**2)
@@ -73,6 +76,7 @@ def test_a_policy_no_better_than_random_is_measured_against_itself():
     assert along(lambda p, *_: -8 - 4 * p.a)["breaking_point"] == pytest.approx(0.5)
 
 
+@pytest.mark.slow
 def test_whole_strengths_and_metrics(compilations):
     lag = {"lag": jxr.Max(lambda step: step.length - 1 - step.seen[0])}
     delays = jxr.sweep(jxr.ObservationDelay, steps=[0, 50])

@@ -32,6 +32,7 @@ def survives_saving(result, folder):
 # The worst case
 
 
+@pytest.mark.slow
 def test_worst_case_finds_a_pit_and_scores_it_afresh(compilations):
     env = on_six(lambda x, noise: jnp.sum((x - PIT) ** 2) + noise)
     worst = jxr.worst_case(env, echo, UNIT, seed=3)
@@ -83,7 +84,8 @@ def rarely_near_a_corner(x, noise):
     return jnp.where(noise > beyond(0.1) + distance, 0.0, 500.0)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in range(1, 8))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8))
 def test_worst_case_finds_rare_failures_at_a_corner_of_a_plateau(seed):
     worst = jxr.worst_case(on_six(rarely_near_a_corner), echo, UNIT, seed=seed)
     np.testing.assert_allclose(worst.values["x"], [1, 0, 1, 0, 1, 0], atol=0.1)
@@ -154,9 +156,8 @@ def failing(formula, **options):
     return jxr.failure_probability(on_six(formula), echo, NORMAL, threshold=0, **options)
 
 
-@pytest.mark.parametrize(
-    "name", [n if n == "two regions" else pytest.param(n, marks=pytest.mark.slow) for n in RARE]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RARE)
 def test_one_in_a_million_from_a_hundredth_of_the_episodes(name, compilations):
     result = failing(RARE[name])
     row = result.summary.iloc[0]
@@ -229,6 +230,7 @@ def test_default_intervals_cover_a_rarer_probability_of_noisy_episodes():
 # Sensitivity
 
 
+@pytest.mark.slow
 def test_sobol_indices_of_the_ishigami_function(compilations, tmp_path):
     env = Formula(lambda p, *_: jnp.sin(p.x[0]) * (1 + 0.1 * p.x[2] ** 4) + 7 * jnp.sin(p.x[1]) ** 2, 3)
     result = jxr.sensitivity(env, echo, drawn(f"uniform: {-np.pi}, {np.pi}", 3))
@@ -245,6 +247,7 @@ def noisy_indices(**options):
     return jxr.sensitivity(env, echo, {"a": "${gaussian: 0, 1}"}, **options).summary
 
 
+@pytest.mark.slow
 def test_an_episodes_own_noise_is_an_input():
     summary = noisy_indices()
     assert "noise" in summary["input"][1]
@@ -285,6 +288,7 @@ def test_intervals_cover_the_indices_of_rare_failures(side):
     assert all("Give more episodes" in repr(result) for result in results)
 
 
+@pytest.mark.slow
 def test_no_index_reads_as_an_exact_zero(tmp_path):
     constant = rare_indices(-1)
     assert constant.summary["total"].isna().all() and (constant.summary["total_high"] == 1).all()

@@ -37,6 +37,7 @@ def study(**changes):
     return jxr.evaluate("CartPole-v1", balance, FAULTS, **{"episodes": 37, "horizon": 60} | changes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHAPES)
 def test_tiling_changes_nothing(name, laid_out):
     usual = study(record=2)
@@ -63,6 +64,7 @@ def test_shared_draws_stream_replay_and_roll_out(name, laid_out, tmp_path):
     np.testing.assert_array_equal(pure.length.ravel(), usual.length[700:])
 
 
+@pytest.mark.slow
 def test_an_invalid_episode_leaves_those_that_share_its_draws_alone(laid_out):
     def fragile(observation):
         return jnp.where(observation[2] > 1, jnp.nan, observation[1:])
@@ -85,6 +87,7 @@ def shape_of(env, policy, conditions=16, episodes=2048, platform="cpu"):
     return choose_tiling(job.program, conditions, episodes, 200, device, None)
 
 
+@pytest.mark.slow
 def test_conditions_wait_for_each_other_only_where_it_pays():
     steady, early = shape_of("Pendulum-v1", lambda o: o[:1]), shape_of("CartPole-v1", balance)
     assert (steady.lockstep, steady.together) == (True, 16)
@@ -137,6 +140,7 @@ def test_a_chaotic_task_replays_exactly_in_an_accelerators_shape_and_elsewhere(
     pd.testing.assert_frame_equal(elsewhere[:4], first[:4], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_effort_of_compiling_changes_no_episode_and_a_saved_result_keeps_its_own(laid_out, tmp_path):
     env, _ = jxr.make("SME-v0", n_state_channels=4, n_action_channels=2)
     usual = study().episodes

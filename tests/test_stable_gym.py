@@ -68,6 +68,7 @@ def shoved(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_shoves_beyond_the_motor_topple_the_pole_as_often_as_in_the_original(shoved, tmp_path):
     gains = np.float32([3, 5, 80, 15])
     jxr.save_policy(lambda seen: (seen @ gains).clip(-20, 20)[None], tmp_path / "agent", "CartPoleCost-v1")

@@ -168,6 +168,7 @@ def test_a_callback_reaches_the_objects_of_its_own_call():
         assert log
 
 
+@pytest.mark.slow
 def test_changes_to_an_environment_are_seen(monkeypatch):
     class Paying(Clock):
         def step_env(self, key, state, action, params):
@@ -230,6 +231,7 @@ def earned(policy, env="Thermostat-v0", **arguments):
     return jxr.evaluate(env, policy, episodes=16, **arguments).summary["mean_return"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", CACHED)
 def test_a_function_that_jax_has_cached_sees_a_changed_global(form, monkeypatch):
     CACHED[form](jnp.zeros(1))  # The user has tried it by hand.
@@ -283,6 +285,7 @@ def test_an_environment_whose_step_is_jitted_sees_a_changed_attribute():
     assert earned(heat, env, horizon=10) == earned(heat, Taxed(), horizon=10) == pytest.approx(before - 40)
 
 
+@pytest.mark.slow
 def test_a_setting_of_jax_acts_as_in_a_fresh_process():
     call = (
         'jxr.evaluate("CartPole-v1", lambda o: (o[2] > 0).astype(int), episodes=16).episodes.length.tolist()'
@@ -357,6 +360,7 @@ def test_an_environment_that_keeps_state_in_python_is_refused():
 # What is kept
 
 
+@pytest.mark.slow
 def test_a_result_owns_what_it_will_save(tmp_path):
     weights, closed = {"on": jnp.full(2, 1.0), "host": np.full(2, 2, np.float32)}, np.full(2, 4, np.float32)
     starts, policy = (
@@ -380,6 +384,7 @@ def test_a_saved_result_does_not_name_the_authors_files(tmp_path):
     assert not re.search(rb"\.py\b|site-packages", content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "around",
     [

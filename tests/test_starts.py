@@ -67,6 +67,7 @@ def test_starts_of_any_environment(starts):
     assert episodes.place.tolist() == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_all_starts_on_the_grid_are_in_row_major_order_and_mapped(plume, tmp_path):
     result = jxr.all_starts(plume, west, horizon=60, record=1)
     episodes = result.episodes
@@ -123,6 +124,7 @@ def test_n_by_cell_on_the_thermostat():
     assert (episodes.temperature - episodes.cell_temperature).between(-1e-9, 0.1 + 1e-9).all()
 
 
+@pytest.mark.slow
 def test_shapes_keep_the_nominal_starts_and_mark_what_does_not_fit(plume, compilations):
     agent = jxr.agents.qmdp(plume)
     result = jxr.shape_robustness(plume, agent, multipliers=[0.6, 1.0, 2.0], horizon=100)
@@ -136,6 +138,7 @@ def test_shapes_keep_the_nominal_starts_and_mark_what_does_not_fit(plume, compil
     assert result.plot().images[0].get_array().shape == (3, 3)
 
 
+@pytest.mark.slow
 def test_a_plume_may_shrink_into_its_source(plume):
     small = plume.variant(scale=0.5, source_radius=4)
     result = jxr.shape_robustness(small, west, multipliers=[(0.2, 0.1)], horizon=60)
@@ -152,6 +155,7 @@ def test_scales_use_the_scaled_starts_for_several_agents_under_disturbances(plum
         assert [each.get_text() for each in ax.get_legend().texts[curves:]] == ["as modelled", "95% interval"]
 
 
+@pytest.mark.slow
 def test_time_shifts_and_detection_faults_can_be_swept(plume):
     agent = jxr.agents.qmdp(plume)
     swept = jxr.all_starts(

@@ -56,6 +56,7 @@ def test_stratified_intervals_leave_out_the_spread_between_strata(weighted, rng)
     assert coverage(rates, truth) == pytest.approx(0.95, abs=0.02)
 
 
+@pytest.mark.slow
 def test_quasi_random_intervals_come_from_replicates(rng):
     points = np.array([stats.qmc.LatinHypercube(1, rng=rng).random(32) for _ in range(8000)]).reshape(
         1000, 256

@@ -118,6 +118,7 @@ def test_preparing_refuses_what_cannot_run_and_runs_nothing(name, tmp_path, comp
             prepared(name, **fault)
 
 
+@pytest.mark.slow
 @every_study
 def test_several_policies_and_seeds_get_what_each_would_alone(name, tmp_path):
     study, alone = prepared(name, {"a": [0.5, 0.6], "b": 0.4}), prepared(name, 0.6).run().summary
@@ -131,6 +132,7 @@ def test_several_policies_and_seeds_get_what_each_would_alone(name, tmp_path):
     assert "<img" in jxr.write_report(result, tmp_path / "report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 @every_study
 def test_a_stopped_study_goes_on_without_repeating_anything(name, tmp_path, stopping, monkeypatch):
     levels = {"a": 0.5, "b": 0.4}
@@ -178,6 +180,7 @@ def rest(observation):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("finished", [False, True])
 @pytest.mark.parametrize(
     "study", ["episodes: 400", f"study: worst_case\nepisodes: 320\nscenario:\n  {ROOMS}"]
@@ -201,6 +204,7 @@ def test_episodes_of_an_edited_environment_are_never_mixed(
     assert (jxr.load(second).episodes["episode_return"] <= -200).all()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The policy")
 def test_a_change_that_shows_in_one_condition_is_found(tmp_path):
     def run(bonus):
@@ -228,6 +232,7 @@ result = jxr.evaluate("Thermostat-v0", policy, episodes=400, horizon=10, out={ou
 """
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The policy")
 def test_a_numpy_policy_resumes_in_a_new_process(tmp_path, stopping):
     stopping(after=2)

@@ -20,6 +20,7 @@ def in_training_loop(measure, first_weights):
     return jax.jit(jax.vmap(run))(jnp.arange(2), first_weights)
 
 
+@pytest.mark.slow
 def test_rollout_in_a_training_loop_gives_the_episodes_of_evaluate():
     env, params = jxr.make("CartPole-v1")
     noise = jxr.sweep(jxr.ObservationNoise, std=[0.1, 0.5])
@@ -41,6 +42,7 @@ def test_rollout_in_a_training_loop_gives_the_episodes_of_evaluate():
         np.testing.assert_array_equal(tracked.ending[seed, step].ravel(), result.episodes["ending"].cat.codes)
 
 
+@pytest.mark.slow
 def test_probe_scores_in_a_training_loop_give_the_scores_of_probe():
     env, params = jxr.make("SME-v0", n_state_channels=2, n_action_channels=1)
     options = {"probes": 64, "channel_min": -1, "channel_max": 2}
@@ -58,6 +60,7 @@ def test_probe_scores_in_a_training_loop_give_the_scores_of_probe():
         np.testing.assert_allclose(means, result.summary["mean_score"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_thermostat_agent_holds_the_band_from_one():
     policy = jxr.load_policy(ENVS / "thermostat/ppo")
     result = jxr.evaluate("Thermostat-v0", policy, starts={"temperature": [1.0]}, record=1)
@@ -84,6 +87,7 @@ def test_the_sme_agents_are_near_the_optimum(algorithm):
     assert noisy.summary["mean_return"].min() > 80
 
 
+@pytest.mark.slow
 def test_the_agent_trained_under_a_scenario_is_more_robust_than_its_twin():
     twins = {name: jxr.load_policy(ENVS / "cartpole" / name) for name in ("robust", "nominal")}
     askew = [jxr.ObservationBias(offset, channels=[2]) for offset in (-0.1, 0.1)]

@@ -16,6 +16,7 @@ from jaxrobust.ui import cells, content, outlines, previews
 from jaxrobust.ui.access import Access
 
 
+@pytest.mark.slow
 def test_each_random_number_has_a_histogram_that_follows_its_distribution():
     found = previews.histograms(
         "g: ${gaussian: 1, 2}\n"

@@ -30,6 +30,7 @@ def lab():
     return Scenario(WORLD, scenario_id="lab")
 
 
+@pytest.mark.slow
 def test_a_run_keeps_a_copy_of_its_result_under_the_version_it_used(lab):
     store = Store()
     store.save_scenario("lab", "gravity: 1")
@@ -84,6 +85,7 @@ def test_a_store_that_cannot_be_written_loses_no_result(lab, caplog, spoiled):
     assert "not in the store" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_command_line_records_a_run_but_not_a_check(lab, tmp_path, monkeypatch):
     monkeypatch.setattr("jaxrobust.cli.run.start_jax", lambda: None)  # It changes JAX's global settings.
     study = tmp_path / "study.yaml"

@@ -122,6 +122,7 @@ def branching(x):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [arranging, multiplying, drawing, branching])
 def test_scalarizing_keeps_values_shapes_and_dtypes(function, rng):
     x = rng.normal(size=(32, 6)).astype(np.float32)

@@ -22,6 +22,7 @@ def is_marked(frame):
     return bool(abs(frame[-1, -1] - RED).max() < 24)
 
 
+@pytest.mark.slow
 def test_disturbed_steps_are_marked_beside_the_baseline(tmp_path):
     result = jxr.evaluate(
         "Thermostat-v0", heat, jxr.ObservationBias(1.0, start=3, stop=6), episodes=4, horizon=10
@@ -37,6 +38,7 @@ def test_disturbed_steps_are_marked_beside_the_baseline(tmp_path):
         jxr.replay(result, 1, 0).video(tmp_path / "room.avi")
 
 
+@pytest.mark.slow
 def test_searches_lead_to_their_worst_episode(tmp_path):
     scenario = {"disturbances": {"ObservationBias": {"offset": "${uniform: 0, 0.3}"}}}
     worst = jxr.worst_case("Thermostat-v0", heat, scenario, episodes=640, horizon=10)

@@ -13,6 +13,7 @@ FAULTS = jxr.chain(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*WARN")
 @pytest.mark.parametrize(
     ("env_id", "disturbance", "scenario"),
@@ -29,6 +30,7 @@ def test_it_passes_gymnasiums_checker(env_id, disturbance, scenario):
     check_env(env, skip_render_check=True)
 
 
+@pytest.mark.slow
 def test_its_steps_are_those_of_the_environment_edited_by_hand():
     faults = jxr.chain(
         jxr.ObservationBias(0.25),
@@ -50,6 +52,7 @@ def test_its_steps_are_those_of_the_environment_edited_by_hand():
             rewards.append(reward)
 
 
+@pytest.mark.slow
 def test_a_scenario_is_drawn_at_each_reset_and_derived_values_follow():
     env = jxr.wrap(gymnasium.make("CartPole-v1"), scenario="masspole: ${uniform: 1, 2}")
 
@@ -64,6 +67,7 @@ def test_a_scenario_is_drawn_at_each_reset_and_derived_values_follow():
     assert env.unwrapped.masspole == 0.1
 
 
+@pytest.mark.slow
 def test_normalisers_go_on_learning_and_frames_keep_their_noise():
     inner = gymnasium.wrappers.NormalizeObservation(Toy())
     env = jxr.wrap(gymnasium.wrappers.FrameStackObservation(inner, 2), jxr.ObservationNoise(1.0))

@@ -20,7 +20,7 @@ from jax.experimental import serialize_executable
 from jaxlib import xla_client
 
 from jaxrobust.core.aliases import Device
-from jaxrobust.core.effort import cpu_options
+from jaxrobust.core.effort import compiler_options
 
 
 def devices() -> list[Device]:
@@ -51,7 +51,7 @@ def kept_executable(name: Any, function: Callable[..., Any], *like: jax.ShapeDty
     named: Any = functools.partial(function)
     named.__name__ = f"kept_{uuid.uuid4().hex}"
     lowered = jax.jit(named, in_shardings=jax.sharding.SingleDeviceSharding(cpu)).lower(*like)
-    compiled = lowered.compile(cpu_options())
+    compiled = lowered.compile(compiler_options("cpu"))
     with contextlib.suppress(OSError):  # The cache may be read-only or full.
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:

@@ -32,8 +32,10 @@ class Effort(enum.IntEnum):
     FULL = 2
 
 
-def cpu_options(effort: int = Effort.FULL) -> dict[str, Any]:
+def compiler_options(platform: str, effort: int = Effort.FULL) -> dict[str, Any] | None:
     """For `jax.jit` and `compile`. Rounding may differ from one effort to another."""
+    if platform != "cpu":
+        return None
     options = _ALWAYS | {"xla_backend_optimization_level": int(effort)}
     if effort < Effort.FULL and jax.__version_info__[:2] in KNOWN_RELEASES:
         _allow_backend_options()

@@ -15,7 +15,7 @@ import numpy as np
 from jaxrobust.core.aliases import Array, Device, Leaves
 from jaxrobust.core.calls import compiler_settings
 from jaxrobust.core.devices import devices
-from jaxrobust.core.effort import Effort, cpu_options
+from jaxrobust.core.effort import Effort, compiler_options
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.fields import is_concrete
 from jaxrobust.core.meanwhile import in_background, result_of
@@ -92,7 +92,7 @@ class CompiledJob(Job):
             executable.operands[self.program.stages[1].constants],
             executable.operands[: self.program.shared],
         )
-        describe = _describer(tiling.effort if devices()[0].platform == "cpu" else None)
+        describe = _describer(devices()[0].platform, tiling.effort)
         down = min(episodes.stop - episodes.start, self.width // tiling.together)
         across = self.width // tiling.together // down * tiling.together
         for block in cut_up(conditions, episodes, across, down):
@@ -172,7 +172,7 @@ class _Executable:
 def _compile(program: Program, tiling: Tiling, device: Device, settings: Hashable) -> Future[Any]:
     """Ahead of time, so that threads neither compile the same twice nor miss the caller's JAX `settings`."""
     advance, arguments = loop_for(program, tiling, device)
-    options = cpu_options(tiling.effort) if device.platform == "cpu" else None
+    options = compiler_options(device.platform, tiling.effort)
     compiling = in_background(functools.partial(advance.lower(*arguments).compile, options))
     # A failure, such as a lack of memory, need not come again.
     compiling.add_done_callback(lambda done: done.exception() and _compile.cache_clear())
@@ -217,9 +217,8 @@ def _run_whole(
 
 
 @functools.cache
-def _describer(effort: int | None) -> Callable[..., tuple[jax.Array, list[jax.Array]]]:
-    options = None if effort is None else cpu_options(effort)
-    return jax.jit(described, static_argnums=(0, 1, 2), compiler_options=options)
+def _describer(platform: str, effort: int) -> Callable[..., tuple[jax.Array, list[jax.Array]]]:
+    return jax.jit(described, static_argnums=(0, 1, 2), compiler_options=compiler_options(platform, effort))
 
 
 def described(

@@ -11,7 +11,7 @@ import numpy as np
 from jaxrobust.core.aliases import Leaves
 from jaxrobust.core.calls import compiler_settings, without_source_paths
 from jaxrobust.core.devices import devices
-from jaxrobust.core.effort import Effort, cpu_options
+from jaxrobust.core.effort import Effort, compiler_options
 from jaxrobust.core.outcomes import Outcomes
 from jaxrobust.core.tracing import Code
 from jaxrobust.engine import opened
@@ -131,7 +131,7 @@ def _export(
 def _loaded(effort: int, *programs: bytes) -> tuple[Any, Any, Any, Any]:
     """Both programs, and their functions, which compile once for all replays."""
     advance, describe = (jax.export.deserialize(bytearray(program)) for program in programs)
-    options = cpu_options(effort) if _platform() == "cpu" or _platform() not in advance.platforms else None
+    options = compiler_options(_platform() if _platform() in advance.platforms else "cpu", effort)
     step, look = (jax.jit(each.call, compiler_options=options) for each in (advance, describe))
     return advance, describe, step, look
 

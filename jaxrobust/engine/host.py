@@ -13,7 +13,7 @@ import numpy as np
 from jaxrobust.core.aliases import Array, Device, Leaves, Params, Tree
 from jaxrobust.core.devices import devices
 from jaxrobust.core.draws import Draws, is_key
-from jaxrobust.core.effort import Effort, cpu_options
+from jaxrobust.core.effort import Effort, compiler_options
 from jaxrobust.core.endings import RUNNING
 from jaxrobust.core.errors import InputError
 from jaxrobust.core.fields import named_fields, whole_fields
@@ -187,9 +187,7 @@ def _map(code: Code, constants: Leaves, shared: Leaves, lanes: Leaves) -> Leaves
 
 @functools.cache
 def _compiled_map(platform: str) -> Callable[..., Leaves]:
-    return jax.jit(
-        _map, static_argnums=0, compiler_options=cpu_options(Effort.SOME) if platform == "cpu" else None
-    )
+    return jax.jit(_map, static_argnums=0, compiler_options=compiler_options(platform, Effort.SOME))
 
 
 def _open(task: Task, row: Row) -> tuple[jax.Array, dict[str, jax.Array]]:

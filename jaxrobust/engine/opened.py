@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxrobust.core.aliases import Leaves
 from jaxrobust.core.devices import devices
-from jaxrobust.core.effort import cpu_options
+from jaxrobust.core.effort import compiler_options
 from jaxrobust.core.outcomes import Outcomes
 from jaxrobust.core.tracing import Code, interpret, unchanged
 from jaxrobust.engine.program import Program
@@ -111,9 +111,7 @@ class _Stage:
     def __init__(self, program: bytes, effort: int) -> None:
         exported = jax.export.deserialize(bytearray(program))
         self.arguments = arguments_of(exported)
-        self.call = jax.jit(
-            exported.call, compiler_options=cpu_options(effort) if devices()[0].platform == "cpu" else None
-        )
+        self.call = jax.jit(exported.call, compiler_options=compiler_options(devices()[0].platform, effort))
 
     def run(self, kernels: Sequence[Kernel], *arguments: Any) -> tuple[Any, list[Leaves]]:
         """Each pass finds the operands of one more call."""
