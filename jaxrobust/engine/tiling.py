@@ -36,7 +36,7 @@ _MOST_TOGETHER = 32
 _WORTH_SHARING = 1 << 19  # Draws in a job. Fewer are not worth a program for each number of conditions.
 _MANY_DRAWS = 8  # On a step.
 _WEIGHTS_A_DRAW, _VALUES_A_DRAW = 300, 100  # Each takes about as long as one draw.
-_WORK_FOR_LEAST_EFFORT, _WORK_FOR_SOME_EFFORT = 1 << 25, 1 << 32  # Values computed in a job, at most.
+_WORK_FOR_LEAST_EFFORT, _WORK_FOR_SOME_EFFORT = 1 << 25, 1 << 33  # Values computed in a job, at most.
 _TURNS = 10  # A guess, for a `while_loop`.
 
 

@@ -14,6 +14,7 @@ from benchmarks.timing import ROOT, beside, case, timed
 
 RELEASE = "cd9de3d"
 SWEEP = "run thermostat 'disturbance={sweep: {ObservationNoise: {std: [0.1, 0.3]}}}'"
+SHAPES = "{study: shape_robustness, env: Olfactory-v0, policy: infotaxis, multipliers: [0.4, 0.8, 1, 1.4]}"
 EVAL = "eval_robustness envs/thermostat/ppo ObservationNoise --cfg 'std: [0.05, 0.1]' --data_dir runs"
 
 
@@ -67,15 +68,20 @@ def command_audit() -> None:
 @case
 def beside_the_release() -> None:
     """Commands with empty caches, beside those of the last release, which git must have"""
-    lines = {"run thermostat": 3, "audit envs/cartpole/ppo.zip --env CartPole-v1": 1}
     with tempfile.TemporaryDirectory() as released:
+        (shapes := Path(released, "shapes.yaml")).write_text(SHAPES, encoding="utf-8")
+        lines = {
+            "run thermostat": ("run thermostat", 5),
+            "audit of CartPole": ("audit envs/cartpole/ppo.zip --env CartPole-v1", 2),
+            "shape_robustness, 16 plumes": (f"run {shapes}", 1),
+        }
         archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, capture_output=True)
         subprocess.run(["tar", "-x", "-C", released], input=archive.stdout, check=True)
         for checkout in ROOT, released:
             compileall.compile_dir(f"{checkout}/jaxrobust", quiet=1)
-        for line, repeats in lines.items():
+        for name, (line, repeats) in lines.items():
             ours, theirs = np.median([[cold(line, ROOT), cold(line, released)] for _ in range(repeats)], 0)
-            print(f"  {line.split(' envs')[0]:<34}{ours:9.4f} s")
+            print(f"  {name:<34}{ours:9.4f} s")
             beside("  released", theirs, ours)
 
 

@@ -111,3 +111,10 @@ def recurrent() -> None:
     expert = jax.jit(jax.vmap(jax.vmap(episode, (None, None, 0)), (None, 0, None)))
     keys = jax.random.split(jax.random.key(0), 512)
     check_agreement("expert", returns, in_turns("expert", lambda: expert(weights, stds, keys), evaluate))
+
+    @jax.jit
+    def rollout(key: jax.Array) -> jax.Array:
+        return jxr.rollout(key, env, params, policy, noise, episodes=512).episode_return
+
+    timing = ours(jitted := functools.partial(rollout, keys[0]), repeats=1, name="a jitted rollout")
+    check_agreement("expert", timing.value, in_turns("expert", lambda: expert(weights, stds, keys), jitted))
