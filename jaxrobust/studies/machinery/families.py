@@ -22,8 +22,9 @@ def families(
     trials: Trials, catalogue: Catalogue, faults: list[Fault], skipped: dict[str, str]
 ) -> Iterator[list[Fault]]:
     """Each family's faults that fit. The others go into `skipped`, with the reason."""
-    is_small = sum(len(catalogue.scale(signal)) for signal in ("observation", "action")) <= _FEW_CHANNELS
-    joined = _JOINED if trials.setup.adapter.simulation else _JOINED_IF_SMALL if is_small else {}
+    adapter, channels = trials.setup.adapter, sum(len(catalogue.scale(x)) for x in ("observation", "action"))
+    is_small = adapter.traces and channels <= _FEW_CHANNELS
+    joined = _JOINED if adapter.simulation else _JOINED_IF_SMALL if is_small else {}
     found = collections.defaultdict(list)
     for fault in faults:
         found[joined.get(fault.family, fault.family)].append(fault)
