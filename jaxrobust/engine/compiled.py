@@ -174,9 +174,14 @@ def _compile(program: Program, tiling: Tiling, device: Device, settings: Hashabl
     advance, arguments = loop_for(program, tiling, device)
     options = compiler_options(device.platform, tiling.effort)
     compiling = in_background(functools.partial(advance.lower(*arguments).compile, options))
-    # A failure, such as a lack of memory, need not come again.
-    compiling.add_done_callback(lambda done: done.exception() and _compile.cache_clear())
+    compiling.add_done_callback(_forget_if_failed)
     return compiling
+
+
+def _forget_if_failed(compiling: Future[Any]) -> None:
+    """A failure, such as a lack of memory, need not come again."""
+    if compiling.exception():
+        _compile.cache_clear()
 
 
 def loop_for(program: Program, tiling: Tiling, device: Device) -> tuple[Any, tuple[Any, ...]]:

@@ -1,5 +1,6 @@
 """Agents that move so as to learn where they are: infotaxis and its space-aware form."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from jax import lax
 from jaxrobust.policies.olfactory.belief import TINY, BeliefAgent, Filter, Planner
 from jaxrobust.policies.olfactory.kernels import sums, total
 from jaxrobust.policies.olfactory.model import model_of
-from jaxrobust.policies.olfactory.support import Belief, Corner, Edge, Support
+from jaxrobust.policies.olfactory.support import Belief, Edge, Support
 
 DOMINANT = 0.75  # Above one half, so that at most one cell is.
 
@@ -42,7 +43,7 @@ def _most_informative(support: Support, tables: list[Any], belief: Belief, key: 
     corners = [support.shift(belief.corner, move) for move in support.moves]
     actions = list(zip(support.sniffed_layers, corners, strict=True))
 
-    def products(mass: jax.Array, offset: Corner, chosen: list[int]) -> list[jax.Array]:
+    def products(mass: jax.Array, offset: Sequence[Any], chosen: list[int]) -> list[jax.Array]:
         rest = jnp.where(mass > DOMINANT, 0, mass)
         places = [(layer, tuple(map(jnp.add, at, offset))) for layer, at in actions]
         views = [support.view(table, (layer, k), at, mass.shape) for layer, at in places for k in chosen]

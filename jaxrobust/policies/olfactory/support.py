@@ -107,13 +107,13 @@ class Support(NamedTuple):
     def layer(self, action: jax.Array) -> jax.Array:
         return jnp.asarray(self.sniffed_layers, jnp.int32)[action]
 
-    def piles_up(self, moved: Belief, action: jax.Array) -> Any:
+    def piles_up(self, moved: Belief, action: jax.Array) -> jax.Array:
         """Whether the action, which has moved the corner, may have pushed mass over an edge."""
         move = jnp.asarray(self.moves, jnp.int32)[action]
         pushed = [
             edge.is_crossed(moved) & (edge.side * move[edge.axis] > 0) for edge in self.edges(self.moves)
         ]
-        return reduce(jnp.logical_or, pushed, False)
+        return reduce(jnp.logical_or, pushed, jnp.bool(False))
 
     def edges(self, moves: Sequence[Sequence[int]]) -> Iterator["Edge"]:
         """The stopping edges that any of `moves` can push against."""
