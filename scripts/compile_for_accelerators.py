@@ -76,8 +76,9 @@ def on_cartpole(study: Any, *arguments: Any, **options: Any) -> Callable[[], Cas
     return lambda: Case(study.prepare("CartPole-v1", cartpole_agent(), *arguments, **options))
 
 
-def robot(env_id: str, *sizes: int) -> Case:
-    return Case(jxr.evaluate.prepare(env_id, network(*sizes, head=jnp.tanh), NOISE, episodes=128))
+def robot(env_id: str, physics: str, *sizes: int) -> Case:
+    env, _ = jxr.make(env_id, physics=physics)
+    return Case(jxr.evaluate.prepare(env, network(*sizes, head=jnp.tanh), NOISE, episodes=128))
 
 
 CASES: dict[str, Callable[[], Case]] = {
@@ -95,8 +96,8 @@ CASES: dict[str, Callable[[], Case]] = {
     "sensitivity": on_cartpole(jxr.sensitivity, SCENARIO),
     "audit": on_cartpole(jxr.audit),
     "learn_attack": on_cartpole(jxr.learn_attack, epsilon=0.05),
-    "planar robot": lambda: robot("Hopper-v5", 11, 64, 3),
-    "mjx robot": lambda: robot("Ant-v5", 105, 64, 8),
+    "planar robot": lambda: robot("Hopper-v5", "planar", 11, 64, 3),
+    "mjx robot": lambda: robot("Ant-v5", "mjx", 105, 64, 8),
 }
 
 

@@ -349,3 +349,15 @@ def test_an_audit_covers_the_physics_and_leads_to_a_failing_episode(shared):
     )
     again = jxr.replay(result, "friction down")
     assert again.matches and again.ending == "terminated"
+
+
+def test_an_accelerators_studies_keep_mujocos_physics_and_take_one_step_at_a_time(monkeypatch):
+    def study(env_id, motors):
+        return jxr.evaluate.prepare(env_id, lambda _: jnp.full(motors, 0.3), episodes=4, horizon=20)
+
+    expected = study("Swimmer-v5", 2).run()
+    monkeypatch.setenv("JAXROBUST_SHAPE", "accelerator")
+    result = study("Swimmer-v5", 2).run()
+    assert result.settings["physics"] == "mujoco"
+    np.testing.assert_array_equal(result.episodes["episode_return"], expected.episodes["episode_return"])
+    assert study("Hopper-v5", 3).jobs[0].tiling.stride == 1  # A replay would pay for every step of a stride.

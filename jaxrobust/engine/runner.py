@@ -36,7 +36,9 @@ def run(jobs: Sequence[Job], total: int, progress: bool = True) -> Iterator[Fini
     def shares(job: Job) -> int:
         is_small = job.idles_freely and job.conditions * job.episodes <= job.width
         is_many = len(jobs) >= (1 if is_small else _MANY_JOBS_A_THREAD) * thread_count()
-        return 1 if is_many else job.processes or thread_count()
+        # Two blocks on one accelerator only take turns, and each has its own idle lanes at the end.
+        is_on_device = devices()[0].platform != "cpu" and not job.idles_freely
+        return 1 if is_many else job.processes or (len(devices()) if is_on_device else thread_count())
 
     return run_blocks([(job, list(_blocks(job, shares(job)))) for job in jobs], total, progress)
 

@@ -16,6 +16,7 @@ from jaxrobust.core.tracing import equations
 from jaxrobust.core.vectors import rewrites_are_on
 from jaxrobust.engine import cluster
 from jaxrobust.engine.program import Program, has_one_length
+from jaxrobust.envs.simulated import simulate_p
 
 _ROWS_PER_LANE = 64  # Lanes idle while a tile's last episodes end; this many rows make that a small loss.
 _FEW_ROWS_PER_LANE = 8  # For a small job, which would take longer to pad than to run.
@@ -156,7 +157,8 @@ def _accelerator_width(together: int, most: int, rows: int, free: float) -> int:
 
 def _waits_anyway(program: Program, width: int) -> bool:
     """Whether a step waits for the host itself, or is so long that a wait after each costs nothing."""
-    has_loop = any(each.primitive.name == "while" for each in equations(program.stages[1].code.jaxpr))
+    names = {each.primitive.name for each in equations(program.stages[1].code.jaxpr)}
+    has_loop = bool(names & {"while", simulate_p.name})  # A simulator's solver is one.
     return program.calls_python or has_loop or width * _work(program)[1] > _LONG_STEP_VALUES
 
 

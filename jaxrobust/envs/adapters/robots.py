@@ -22,7 +22,7 @@ from jaxrobust.envs.protocol import Adapter, Family, PureAdapter
 
 class RobotAdapter(GymnaxAdapter):
     def __init__(self, robot: Any, for_tables: bool = True) -> None:
-        stepped = robot.for_cpu_tables() if for_tables and not is_accelerator(devices()[0]) else robot
+        stepped = robot.for_tables(not is_accelerator(devices()[0])) if for_tables else robot
         super().__init__(stepped)
         self.env, simulator = robot, stepped.simulator
         self.kernels = () if simulator.in_jax else (simulator, simulator.without_a_step())

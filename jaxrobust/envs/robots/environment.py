@@ -67,7 +67,7 @@ class Robot(environment.Environment[RobotState, Physics]):
 
     @functools.cached_property
     def simulator(self) -> Simulator:
-        """For callers that trace it, and for accelerators."""
+        """For callers that trace it."""
         if self.physics == "mujoco":
             return MuJoCo(*self._job, threads=0)
         if self.physics != "mjx" and not planar.why_not(*self._job):
@@ -78,12 +78,15 @@ class Robot(environment.Environment[RobotState, Physics]):
         mjx.check_supported(self.model)
         return mjx.MJX(*self._job)
 
-    def for_cpu_tables(self) -> Self:
-        """The same robot on the simulator that is quickest there."""
+    def for_tables(self, on_cpu: bool) -> Self:
+        """The same robot as a study runs it. MJX is never chosen, as its returns differ from MuJoCo's."""
+        is_planar = self.physics in ("auto", "planar") and not planar.why_not(*self._job)
+        if self.physics == "mjx" or (is_planar and not on_cpu):
+            return self
         twin = copy.copy(self)
-        if self.physics != "mjx":
-            is_planar = self.physics != "mujoco" and not planar.why_not(*self._job)
-            twin.simulator = (planar.SharedPlanar if is_planar else MuJoCo)(*self._job)
+        twin.simulator = (
+            planar.SharedPlanar(*self._job) if is_planar else MuJoCo(*self._job, threads=int(on_cpu))
+        )
         return twin
 
     def reset_env(self, key: jax.Array, params: Physics) -> tuple[Observation, RobotState]:
