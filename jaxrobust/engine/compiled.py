@@ -43,13 +43,7 @@ class CompiledJob(Job):
             conditions, episodes = 1, task.usual_rows
         if adapter.kernels and adapter.simulation:
             self.idles_freely = True
-            tiling = around_simulator(
-                self.program,
-                conditions * episodes,
-                self.horizon,
-                adapter.simulation.microseconds,
-                devices()[0],
-            )
+            tiling = around_simulator(conditions * episodes, adapter.simulation.microseconds, devices()[0])
         else:
             tiling = choose_tiling(self.program, conditions, episodes, self.horizon, devices()[0], lanes)
         if task.usual_rows:  # It will run many rounds.

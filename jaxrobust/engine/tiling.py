@@ -86,20 +86,19 @@ def choose_tiling(
     return Tiling(width, width * per_lane, lockstep, stride, cpu, together, rewrites_are_on(), effort.value)
 
 
-def around_simulator(
-    program: Program, rows: int, horizon: int | None, microseconds: float, device: Device
-) -> Tiling:
+def around_simulator(rows: int, microseconds: float, device: Device) -> Tiling:
     """For a step that calls out to a simulator, which skips idle lanes.
 
     There are enough lanes to spread the cost of that call, and few widths, so that a search compiles once.
+    The effort is the same for any number of rows, as a robot's episode would magnify its rounding.
     """
     if microseconds > _LIGHT_STEP_MICROSECONDS:
-        width = _SIMULATED_LANES[rows > _SIMULATED_LANES[1]]
+        width, effort = _SIMULATED_LANES[rows > _SIMULATED_LANES[1]], Effort.SOME
     else:  # An idle lane's policy then costs as much as a live one's physics.
         width = max((each for each in _SIMULATED_LANES if 4 * each <= rows), default=_SIMULATED_LANES[0])
-    effort = _effort(program, max(rows, width) * (horizon or math.inf)).value
-    cpu = device.platform == "cpu"
-    return Tiling(width, width * _SIMULATED_ROWS_PER_LANE, cpu=cpu, rewritten=False, effort=effort)
+        effort = Effort.FULL
+    capacity, cpu = width * _SIMULATED_ROWS_PER_LANE, device.platform == "cpu"
+    return Tiling(width, capacity, cpu=cpu, rewritten=False, effort=effort.value)
 
 
 def for_one_tile(tiling: Tiling, conditions: int, episodes: int) -> Tiling:
