@@ -19,7 +19,6 @@ from jaxrobust.envs.robots.quiet import quiet  # noqa: E402
 
 pytestmark = pytest.mark.slow
 AGENTS = {"Hopper": "trpo", "Walker2d": "trpo", "HalfCheetah": "sac"}
-LANES = 1000  # At a time, as all wait for the slowest.
 
 
 @quiet
@@ -56,13 +55,13 @@ def errors(mj, substeps, steps, x64):
     with jax.enable_x64(x64):
         model = Model(mj)
         stepper = lanes.Lanes(model, substeps)
-        advance, pieces = jax.jit(stepper.advance, static_argnums=1), []
-        for first in range(0, len(before), LANES):
-            own = slice(first, first + LANES)
-            given = jax.device_put({name: x[own] for name, x in zip(model.arrays, arrays, strict=True)})
-            rows = stepper.pack(jax.numpy.asarray(before[own]), control[own], given, len(before[own]))
-            pieces.append(advance(rows, True))
-        moved = np.concatenate(pieces, dtype=float)
+        rows = stepper.pack(
+            jax.numpy.asarray(before),
+            control,
+            jax.device_put(dict(zip(model.arrays, arrays, strict=True))),
+            len(before),
+        )
+        moved = np.array(jax.jit(stepper.advance, static_argnums=1)(rows, True), float)
     moved[:, 0] += before[:, 0]
     return abs(moved[:, : 2 * mj.nv] - after).max(1), moved[:, -1] > 0
 
