@@ -40,7 +40,7 @@ class Bundles:
         return rows.reshape(self.together, len(rows) // self.together, *rows.shape[1:]) if self.axis else rows
 
     def flattened(self, rows: Array) -> Array:
-        return rows.reshape(math.prod(rows.shape[:2]), *rows.shape[2:]) if self.axis else rows
+        return jax.lax.collapse(rows, 0, 2) if self.axis else rows
 
 
 def bundled(table: Array, together: int, capacity: int, xp: Any) -> Array:

@@ -228,7 +228,7 @@ def described(
     def describe(lane: Lanes) -> tuple[jax.Array, list[jax.Array]]:
         return ~has_ended(lane), code(constants, *shared, *loop.unpack(lane))
 
-    described = loop.bundles.map(describe, loop.lacking, 0)(lanes)
-    return jax.tree.map(
-        lambda x: jnp.reshape(x, (tiling.width, *np.shape(x)[len(loop.bundles.axes) :])), described
-    )
+    def flat(x: Array) -> jax.Array:
+        return jnp.reshape(x, (tiling.width, *np.shape(x)[len(loop.bundles.axes) :]))
+
+    return jax.tree.map(flat, loop.bundles.map(describe, loop.lacking, 0)(lanes))

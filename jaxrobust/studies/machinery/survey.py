@@ -104,7 +104,7 @@ class Survey:
         refine()
         if unchecked := sum(map(bool, map(left_out, self._lines))):
             self.notes.append(
-                f"For {unchecked} faults, some lesser strengths were not tried, as `curves` shows."
+                f"For {unchecked} of the faults, some lesser strengths were not tried, as `curves` shows."
             )
         if self.failures:
             self.notes.append(f"These failed, and `skipped` says how: {', '.join(self.failures)}.")
